@@ -31,11 +31,20 @@ class OmeZarr(Zarr):
     extensions = ("ome.zarr",)
     encode_options = ("compression", "pyramid")
     has_members = False
-    carries = ("axes", "attributes", "nodata", "steps", "origin", "channel_names", "channel_colours", "channel_windows")
+    carries = (
+        "axes",
+        "attributes",
+        "nodata",
+        "spacings",
+        "origin",
+        "channel_names",
+        "channel_colours",
+        "channel_windows",
+    )
 
     def carried(self, output: Output) -> tuple[str, ...]:
-        has_known_units = all(spacing.unit_name or not spacing.unit for _, spacing in output.metadata.steps)
-        return tuple(name for name in self.carries if has_known_units or name != "steps")
+        has_known_units = all(spacing.unit_name or not spacing.unit for _, spacing in output.metadata.spacings)
+        return tuple(name for name in self.carries if has_known_units or name != "spacings")
 
     def check_replacing(self, path: str, member: str) -> None:
         """Refuses to replace a folder that holds more than one image and its scales."""
@@ -126,7 +135,7 @@ def _axis_names(output: Output) -> list[str]:
 
 def _datasets(metadata: Metadata, names: Iterable[str], count: int) -> list[dict[str, Any]]:
     """Gives the pixel size of `count` scales along each axis, and where the centre of the first pixel lies."""
-    spacings, origin = dict(metadata.steps), dict(metadata.origin)
+    spacings, origin = dict(metadata.spacings), dict(metadata.origin)
     sizes = {name: float(spacings[name].size) if name in spacings else 1.0 for name in names}
     datasets = []
     for number in range(count):
@@ -142,7 +151,7 @@ def _datasets(metadata: Metadata, names: Iterable[str], count: int) -> list[dict
 def _description(output: Output, sizes: Mapping[str, int], scales: int) -> dict[str, Any]:
     """Gives the `ome` attribute of the root group, for an image with axes of these `sizes` and this many `scales`."""
     metadata = output.metadata
-    units = {name: {"unit": spacing.unit_name} for name, spacing in metadata.steps if spacing.unit_name}
+    units = {name: {"unit": spacing.unit_name} for name, spacing in metadata.spacings if spacing.unit_name}
     axes = [{"name": name, "type": KINDS[name]} | units.get(name, {}) for name in sizes]
     method = {"type": "mode" if output.is_discrete else "mean"} if scales > 1 else {}
     pyramid = {"axes": axes, "datasets": _datasets(metadata, sizes, scales), **method}

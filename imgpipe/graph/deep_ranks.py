@@ -26,7 +26,7 @@ class DeepRank(Window):
     axis: int
     ranks: Array
 
-    block = (1, 1)
+    grain = (1, 1)
     couples_channels = False
     reproducible = True
 

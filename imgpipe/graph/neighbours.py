@@ -61,7 +61,7 @@ class Rank(Window):
     footprint: Array
     rank: int
 
-    block = (1, 1)
+    grain = (1, 1)
     couples_channels = False
     reproducible = True
 
@@ -122,7 +122,7 @@ class Bilateral(Window):
     sigma: float
     range_sigma: float
 
-    block = (1, 1)
+    grain = (1, 1)
     couples_channels = True
     reproducible = False
 
@@ -187,7 +187,7 @@ class Ridges(Window):
     ends: tuple[bool, ...]
     """Whether the frame ends on its left, right, top and bottom. Gradients beyond that count as 0."""
 
-    block = (1, 1)
+    grain = (1, 1)
     couples_channels = False
     extent = (5, 5)
 
@@ -235,7 +235,7 @@ class Mosaic(Window):
 
     taps: Array
 
-    block = (2, 2)
+    grain = (2, 2)
     couples_channels = True
 
     @classmethod
@@ -290,7 +290,7 @@ class Lookup(Window):
 
     table: Array
 
-    block = extent = (1, 1)
+    grain = extent = (1, 1)
     reproducible = True
 
     @classmethod

@@ -24,7 +24,7 @@ class PatchMeans(Window):
     strength: float
 
     # A GPU's thread adds up a patch in an order that depends on its place among the thread's rows and columns.
-    block = (8, 4)
+    grain = (8, 4)
     couples_channels = True
     reproducible = False
 

@@ -12,11 +12,11 @@ class Keeps(enum.Flag):
     """Lists what a stage leaves true. A chain keeps only what all of its stages keep."""
 
     NOTHING = 0
-    STEPS = enum.auto()
+    SPACING = enum.auto()
     """Pixels lie as far apart as the image's `placement` says."""
     ORIGIN = enum.auto()
     """The first pixel lies where the image's `placement` says."""
-    PLACES = STEPS | ORIGIN
+    PLACES = SPACING | ORIGIN
     """Each pixel lies where the image's `placement` says."""
     CHANNELS = enum.auto()
     """Each channel is still the band or colour that the image's `channels` say."""

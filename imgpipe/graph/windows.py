@@ -46,7 +46,7 @@ class Window(Node):
 
     @property
     @abstractmethod
-    def block(self) -> tuple[int, int]:
+    def grain(self) -> tuple[int, int]:
         """Gives how many rows and columns of the result may be computed as one, as in a tile of an FFT.
 
         Rounding depends on where such tiles start, so cuts fall only on multiples of these sizes.
@@ -64,7 +64,7 @@ class Window(Node):
 
     @property
     def least_strip(self) -> tuple[int, int]:
-        return self.block
+        return self.grain
 
     @property
     def follows_size(self) -> bool:
@@ -76,7 +76,7 @@ class Window(Node):
     def covering(self, axis: int, span: Span) -> Span:
         if axis == CHANNEL and self.couples_channels:
             return 0, self.shape.channels
-        unit = self.block[axis - Y] if axis >= Y else 1
+        unit = self.grain[axis - Y] if axis >= Y else 1
         return span[0] - span[0] % unit, min(round_up(span[1], unit), self.shape[axis])
 
     def needs(self, axis: int, span: Span) -> list[Need]:
@@ -146,7 +146,7 @@ class Correlate(Window):
         return min(max(_power_of_two(3 * self.extent[1]), 512), 2048)
 
     @property
-    def block(self) -> tuple[int, int]:
+    def grain(self) -> tuple[int, int]:
         rows, columns = self.extent
         if self.exact:
             return 1, 1

@@ -73,7 +73,7 @@ class Parted:
         self._last_scale: int | None = None
         self._halving_rounds: list[pyramid.Round] = []
         if destination.each.options.pyramid and (cutting := self.shared.phases[-1].cutting):
-            self._last_scale = pyramid.last_scale_of_parts(destination.each.shape, cutting.step(Y))
+            self._last_scale = pyramid.last_scale_of_parts(destination.each.shape, cutting.length(Y))
             self._halving_rounds = list(pyramid.later_rounds(destination.each.shape, self._last_scale))
 
     def do(self, task: Task, folder: str, executor: Executor) -> Done:
@@ -149,7 +149,7 @@ class Parted:
         """Takes over an earlier run's parts, or starts anew. Then it makes whichever staged files are missing."""
         destination, stores = self._prepared.destination, self._stores.values()
         outline = [
-            (each.node.shape, each.node.dtype.str, each.cutting and each.cutting.steps) for each in self.shared.phases
+            (each.node.shape, each.node.dtype.str, each.cutting and each.cutting.lengths) for each in self.shared.phases
         ]
         digest = parts_digest(self._job, self._prepared.item, outline)
         if not (self._job.resumes and staging.resumed(digest, outputs)):

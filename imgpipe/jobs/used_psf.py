@@ -44,7 +44,7 @@ def save(path: str, psf: UsedPsf) -> None:
     axes = tuple((name, size) for name, size in (("z", depth), ("c", channels)) if size > 1)
     spacings = tuple((axis, Spacing(size, "µm")) for axis, size in zip("xyz", psf.voxel, strict=False))
     shape = Shape(frames=depth * channels, height=height, width=width)
-    metadata = Metadata(axes=axes, steps=spacings, dialect="imagej")
+    metadata = Metadata(axes=axes, spacings=spacings, dialect="imagej")
     with Outputs() as outputs:
         output = Output(extension(path), shape, FLOAT32, "nhw" if axes else "hw", metadata=metadata)
         outputs.add_array(path, output, np.ascontiguousarray(psf.values.swapaxes(0, 1)).reshape(shape))

@@ -105,7 +105,7 @@ class Reading(NamedTuple):
     has_mixed_frames: bool = False
     has_bands: bool = False
     is_live: bool = False
-    steps: tuple[float, ...] = (0, 0, 0)
+    spacing: tuple[float, ...] = (0, 0, 0)
     """The metres from one voxel to the next along x, y and z, or 0 where the file does not say."""
     is_placed: bool = False
     has_classes: bool = False
@@ -137,7 +137,7 @@ class Reading(NamedTuple):
             has_mixed_frames=metadata.has_mixed_frames,
             has_bands=source.has_bands,
             is_live=source.values.arriving,
-            steps=spacing_in_metres(metadata),
+            spacing=spacing_in_metres(metadata),
             is_placed=bool(metadata.geo or metadata.fits),
             has_classes=metadata.has_classes,
             scaling=metadata.scaling,
@@ -297,7 +297,7 @@ def _first_image(source: Source, reading: Reading, wanted: Wanted) -> Image:
         has_bands=reading.has_bands,
         space=reading.space,
         is_live=reading.is_live,
-        input_spacing=reading.steps,
+        input_spacing=reading.spacing,
         input_unit=reading.unit,
         is_placed=reading.is_placed,
         content=Content.CLASSES if reading.has_classes else Content.PICTURE,

@@ -178,7 +178,7 @@ def voxel_of(metadata: Metadata) -> tuple[float, float, float]:
 
     A side is 1 if the file does not state it, or states it in a unit that cannot be compared with that of x.
     """
-    spacings = dict(metadata.steps)
+    spacings = dict(metadata.spacings)
     if "z" not in dict(metadata.axes) or "x" not in spacings:
         return 1, 1, 1
     across = spacings["x"]
@@ -196,7 +196,7 @@ def voxel_of(metadata: Metadata) -> tuple[float, float, float]:
 
 def unit_of(metadata: Metadata) -> tuple[str, float]:
     """Gives the unit of length that a file states for X, as its symbol and its length in metres, or else "" and 0."""
-    spacing = dict(metadata.steps).get("x")
+    spacing = dict(metadata.spacings).get("x")
     if spacing is None or not spacing.symbol or not spacing.length_in("m"):
         return "", 0
     return "um" if spacing.symbol == MICROMETRE else spacing.symbol, Spacing(1, spacing.unit).length_in("m")

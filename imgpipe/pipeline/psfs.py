@@ -32,13 +32,13 @@ class GivenPsf(NamedTuple):
     values: Array
     letters: str | None = None
     """Its axes, of c, z, y and x, if its file names them."""
-    steps: tuple[float, ...] = (0, 0, 0)
+    spacing: tuple[float, ...] = (0, 0, 0)
     """The size of its voxels, as `spacing_in_metres` gives it."""
 
 
 def spacing_in_metres(metadata: Metadata) -> tuple[float, ...]:
     """Gives the distance between voxels along x, y and z, or 0 where the file states no length."""
-    spacings = dict(metadata.steps)
+    spacings = dict(metadata.spacings)
     return tuple(abs(spacings[axis].length_in("m")) if axis in spacings else 0 for axis in "xyz")
 
 
@@ -49,7 +49,7 @@ def read_psf(value: Any) -> GivenPsf:
     options = ReadOptions(layout=AS_STORED)
     with naming(os.fspath(value)), formats.open_input(os.fspath(value), options, operand=True) as opened:
         _check_count(opened.shape.size)
-        return _checked(_from_file(pixels_of(opened)))._replace(steps=spacing_in_metres(opened.metadata))
+        return _checked(_from_file(pixels_of(opened)))._replace(spacing=spacing_in_metres(opened.metadata))
 
 
 def _from_file(opened: Input) -> GivenPsf:
@@ -98,7 +98,7 @@ def arranged(psf: GivenPsf, image: Image, layout: str | None) -> Array:
         if not largest or not (each.astype(FLOAT64) / largest).sum() > 1e-9:
             which = f"channel {number} of the PSF" if len(values) > 1 else "the PSF"
             raise UsageError(f"{which} has no light, since its sum is not above 0; check the file, and its background")
-    _check_spacings(psf.steps, image, values.shape[:0:-1])
+    _check_spacings(psf.spacing, image, values.shape[:0:-1])
     return np.asarray(values)
 
 

@@ -410,7 +410,7 @@ def _suits_output(phase: Phase, target: Target) -> bool:
     """Tells whether a phase's tasks can write to the output: they give whole rows, and it has no chunks to encode."""
     if phase.cutting is None or phase.device != CPU or target.is_on_gpu or target.grain != (1, 1):
         return False
-    return set(phase.cutting.steps) <= {FRAME, Y if phase.node.shape.height > 1 else X}
+    return set(phase.cutting.lengths) <= {FRAME, Y if phase.node.shape.height > 1 else X}
 
 
 def _frame_splits(root: Node) -> list[Node]:

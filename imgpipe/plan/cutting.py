@@ -18,31 +18,31 @@ MOST_TABLE_ENTRIES = 1 << 19
 class Cutting:
     """Cuts a graph's result into tasks, each of which touches `size` bytes.
 
-    `steps` has a task's length along each axis that is cut. Tasks are numbered with the last of those axes running
+    `lengths` has a task's length along each axis that is cut. Tasks are numbered with the last of those axes running
     fastest.
     """
 
-    def __init__(self, whole: Cutout, steps: Mapping[int, int] = {}, size: int = 0) -> None:
+    def __init__(self, whole: Cutout, lengths: Mapping[int, int] = {}, size: int = 0) -> None:
         self.whole, self.size = whole, size
-        self.steps = {axis: step for axis, step in steps.items() if step < whole.root.shape[axis]}
-        self._counts = [ceil_div(whole.root.shape[axis], step) for axis, step in self.steps.items()]
+        self.lengths = {axis: length for axis, length in lengths.items() if length < whole.root.shape[axis]}
+        self._counts = [ceil_div(whole.root.shape[axis], length) for axis, length in self.lengths.items()]
         self.count = math.prod(self._counts)
         self.cutout: Callable[[int], Cutout] = (
-            functools.lru_cache(256)(self._cutout) if self.steps else lambda number: whole
+            functools.lru_cache(256)(self._cutout) if self.lengths else lambda number: whole
         )
         """Gives the cutout of a task, by its number."""
 
-    def step(self, axis: int) -> int:
+    def length(self, axis: int) -> int:
         """Gives a task's length along an axis."""
-        return self.steps.get(axis, self.whole.root.shape[axis])
+        return self.lengths.get(axis, self.whole.root.shape[axis])
 
     @functools.cached_property
     def _nested(self) -> list[tuple[int, Cutout]]:
         """Gives, for the whole and then for each axis that is cut, how many pieces there are and a middle one."""
         found = [(1, self.whole)]
-        for (axis, step), count in zip(self.steps.items(), self._counts, strict=True):
+        for (axis, length), count in zip(self.lengths.items(), self._counts, strict=True):
             turns, cutout = found[-1]
-            found.append((turns * count, cutout.cut(axis, middle(cutout.root.shape[axis], step))))
+            found.append((turns * count, cutout.cut(axis, middle(cutout.root.shape[axis], length))))
         return found
 
     @property
@@ -65,16 +65,16 @@ class Cutting:
     def _repeats(self) -> bool:
         """Tells whether the tasks of later frames can use the graphs of the first."""
         reads_all_frames = all(box[FRAME] == slice(0, node.shape.frames) for node, box in self.whole.reads)
-        cuts_frames = ceil_div(self.whole.root.shape.frames, self.step(FRAME)) > 2
+        cuts_frames = ceil_div(self.whole.root.shape.frames, self.length(FRAME)) > 2
         return cuts_frames and reads_all_frames and treats_frames_alike(self.whole.root)
 
     def _cutout(self, number: int) -> Cutout:
         """Cuts out the graph of a task, by its number."""
         cutout, later, skipped = self.whole, self.count, 0
-        for (axis, step), count in zip(self.steps.items(), self._counts, strict=True):
+        for (axis, length), count in zip(self.lengths.items(), self._counts, strict=True):
             later //= count
-            start = number // later % count * step
-            stop = min(start + step, cutout.root.shape[axis])
+            start = number // later % count * length
+            stop = min(start + length, cutout.root.shape[axis])
             if axis == FRAME and self._repeats:
                 skipped, start, stop = start, 0, stop - start
             cutout = cutout.cut(axis, (start, stop))

@@ -110,12 +110,12 @@ def _phase(root: Node, result: Source | None, inputs: _Inputs, rows: int, least:
     grains = [inputs[each].grain for each in sources(root) if each in inputs and each.shape.size * 4 > root.shape.size]
     frame_unit, row_unit, _ = map(max, zip((1, 1, 1), *grains, (1, 1, 1), strict=True))
     whole = cutout = Cutout.of(root)
-    steps = {}
+    lengths = {}
     for axis, unit in ((FRAME, frame_unit), (Y, round_up(row_unit, rows))):
         length = root.shape[axis]
         if wanted > 1:
-            steps[axis] = thrifty_length(cutout, axis, ceil_div(length, wanted), unit, worth, _MOST_OVERLAP, math.inf)
-            cutout, wanted = cutout.cut(axis, (0, steps[axis])), wanted // ceil_div(length, steps[axis])
+            lengths[axis] = thrifty_length(cutout, axis, ceil_div(length, wanted), unit, worth, _MOST_OVERLAP, math.inf)
+            cutout, wanted = cutout.cut(axis, (0, lengths[axis])), wanted // ceil_div(length, lengths[axis])
     return Phase(
-        root, result, Place.FILE if result else Place.OUTPUT, "nkhwc", Way.PLANS, ANY_DEVICE, Cutting(whole, steps)
+        root, result, Place.FILE if result else Place.OUTPUT, "nkhwc", Way.PLANS, ANY_DEVICE, Cutting(whole, lengths)
     )

@@ -55,7 +55,7 @@ def strips_for(
     if not chunked:
         return coarse, []
     fine = _in_grain(root, budget, (each for each in own.values() if not each.chunking), target)
-    is_narrow = coarse.step(X) < fine.step(X) and coarse.step(X) * root.dtype.itemsize < _SHORTEST_PIECE_BYTES
+    is_narrow = coarse.length(X) < fine.length(X) and coarse.length(X) * root.dtype.itemsize < _SHORTEST_PIECE_BYTES
 
     def runs_across(strips: Cutting) -> list[Source]:
         return [each for each in chunked if not scans.keeps_enough(own[each].chunking, each.shape, strips.levels(each))]
@@ -97,7 +97,7 @@ def _cut(root: Node, budget: Budget, grain: Extent, may_cut_results: bool) -> Cu
     axes = (RESULT if may_cut_results and _is_one_volume(whole) else FRAME, Y, X)
     frames_together = max(node.least_frames for node in ordered(root) if node.shape.frames == root.shape.frames)
     rows, columns = map(max, zip(grain[1:], *(node.least_strip for node in ordered(root)), strict=True))
-    steps = {}
+    lengths = {}
     for axis, unit in zip(axes, (round_up(grain[0], frames_together), rows, columns), strict=True):
         step = length = root.shape[axis]
         # Whole rows are read and written much faster than pieces of them.
@@ -107,8 +107,8 @@ def _cut(root: Node, budget: Budget, grain: Extent, may_cut_results: bool) -> Cu
         ):
             step = _strip_length(cutout, axis, budget, unit)
         if (step := _with_short_tables(cutout, axis, step, unit)) < length:
-            cutout, steps[axis] = cutout.cut(axis, middle(length, step)), step
-    return Cutting(whole, steps, budget.size_of(cutout.root))
+            cutout, lengths[axis] = cutout.cut(axis, middle(length, step)), step
+    return Cutting(whole, lengths, budget.size_of(cutout.root))
 
 
 def _is_one_volume(cutout: Cutout) -> bool:

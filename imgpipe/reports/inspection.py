@@ -11,7 +11,7 @@ from imgpipe.graph.types import CHANNEL, Array, Narrow, Shape, replaced
 from imgpipe.pipeline.unpacked import pixels_of
 from imgpipe.storage.scans import for_boxes, scanned
 
-_SHOWN = ("axes", "steps", "channel_names", "nodata")
+_SHOWN = ("axes", "spacings", "channel_names", "nodata")
 
 
 def json_number(value: Any) -> Any:
@@ -77,7 +77,7 @@ def describe_input(source: Input, *, with_statistics: bool) -> dict[str, Any]:
         "alpha": source.has_alpha,
         "classes": metadata.has_classes,
         "axes": dict(metadata.axes),
-        "steps": {axis: spacing._asdict() for axis, spacing in metadata.steps},
+        "steps": {axis: spacing._asdict() for axis, spacing in metadata.spacings},
         "dpi": metadata.dpi and [float(each) for each in metadata.dpi if math.isfinite(each)],
         "channel_names": list(metadata.channel_names),
         "nodata": None if metadata.nodata is None else json_number(metadata.nodata),

@@ -43,6 +43,6 @@ def _cut(phase: Phase) -> str:
         return "tile by tile as later phases ask for it" if phase.way is Way.WARP else "piece by piece in its store"
     if phase.task_count == 1:
         return "whole"
-    sizes = " and ".join(counted(size, _AXES[axis]) for axis, size in phase.cutting.steps.items())
+    sizes = " and ".join(counted(size, _AXES[axis]) for axis, size in phase.cutting.lengths.items())
     order = ", summed up in order" if phase.way is Way.CARRY else ""
     return f"in {counted(phase.task_count, 'task')} of {sizes}{order}"

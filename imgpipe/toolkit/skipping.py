@@ -51,7 +51,7 @@ def weighed(work: Linear, image: Image, fill: Fills = 0, *, averages: bool = Tru
     weights, least = work(present, counted), 0.0
     earlier = set(ordered(present.node))
     filters = [node for node in ordered(weights.node) if isinstance(node, Correlate) and node not in earlier]
-    if any(not node.exact and not node.is_box and node.block != (1, 1) for node in filters):
+    if any(not node.exact and not node.is_box and node.grain != (1, 1) for node in filters):
         values, present = (each._replace(precision=FLOAT64) for each in (values, present))
         weights, least = work(present, counted), _LEAST_TRANSFORMED_WEIGHT
     sums = work(values, fills.changed(fill, lambda each: 0 if math.isnan(each) else each))

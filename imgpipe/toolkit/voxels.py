@@ -27,7 +27,7 @@ def lengths(image: Image, *, is_deep: bool) -> tuple[tuple[float, ...], str]:
 def spacing_in_metres(image: Image) -> tuple[float, ...]:
     """Gives a voxel's size along x, y and z, with 0 for any that cannot be told."""
     placement, (*plane, depth) = image.placement, image.input_spacing
-    if Keeps.STEPS not in image.kept or placement.resliced:
+    if Keeps.SPACING not in image.kept or placement.resliced:
         return 0, 0, 0
     across, down = np.linalg.norm(np.diag(plane) @ placement.matrix[:2, :2], axis=0)
     slices = dict(placement.picks).get("z", range(1))
@@ -36,7 +36,7 @@ def spacing_in_metres(image: Image) -> tuple[float, ...]:
 
 def _sides(image: Image, before: tuple[float, ...], axes: int) -> Array:
     """Gives the lengths of a voxel's first edges, from those of the input's. They have to be at right angles."""
-    edges = _edges(image.placement, np.diag(before)) if Keeps.STEPS in image.kept else None
+    edges = _edges(image.placement, np.diag(before)) if Keeps.SPACING in image.kept else None
     if edges is not None:
         sides = np.linalg.norm(edges[:, :axes], axis=0)
         directions = edges[:, :axes] / sides

@@ -1,4 +1,4 @@
-"""Correlates with huge fractional kernels by FFT, in float64, one block of `Correlate.block` at a time."""
+"""Correlates with huge fractional kernels by FFT, in float64, one block of `Correlate.grain` at a time."""
 
 import itertools
 from typing import Any
@@ -29,8 +29,8 @@ class Spectral:
         self._node, self._refs, self.slots = node, (source, out), [source.slot, out.slot]
         self._axes = tuple(axis for axis in (-2, -1) if node.extent[axis] > 1)
         self._spectra: dict[tuple[int, ...], Array] = {}
-        size = int(np.prod([min(node.block[axis], node.shape[axis]) + node.reach[axis] for axis in self._axes]))
-        self._sides = [node.block[axis] if axis in self._axes else max(_VALUES_AT_ONCE // size, 1) for axis in (-2, -1)]
+        size = int(np.prod([min(node.grain[axis], node.shape[axis]) + node.reach[axis] for axis in self._axes]))
+        self._sides = [node.grain[axis] if axis in self._axes else max(_VALUES_AT_ONCE // size, 1) for axis in (-2, -1)]
         self.held_bytes = 32 * max(size, _VALUES_AT_ONCE)
 
     def run(self, addresses: Any, threads: int) -> None:

@@ -108,7 +108,7 @@ def _outdated(provenance: Provenance) -> list[str]:
     kept, (across, _, left, _, down, top) = provenance.kept, provenance.placement.affine
     is_whole = all(abs(each) in (0, 1) for each in provenance.placement.matrix[:2, :2].flat)
     keeps_size = (
-        Keeps.STEPS in kept and is_whole and provenance.placement.is_aligned and not provenance.placement.resliced
+        Keeps.SPACING in kept and is_whole and provenance.placement.is_aligned and not provenance.placement.resliced
     )
     # Programs count a mosaic's rows from either end.
     shifts = left, top, provenance.before.height - provenance.after.height

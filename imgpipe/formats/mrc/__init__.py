@@ -42,7 +42,7 @@ class Mrc(Format):
     types = ("uint8", "int8", "uint16", "int16", "float16", "float32")
     channels = (1,)
     side = 2**31 - 1
-    carries = ("mrc", "steps")
+    carries = ("mrc", "spacings")
 
     def claim(self, origin: Origin, options: ReadOptions) -> Claim:
         """Claims a file by its mark or extension. With a size only .mrc and .mrcs count: the rest have other uses."""
@@ -75,15 +75,15 @@ class Mrc(Format):
         depth = int(header.mz)
         has_volumes = header.ispg > mrc_cell.VOLUME_STACK and 0 < depth < shape.frames and shape.frames % depth == 0
         axes = (("t", shape.frames // depth), ("z", depth)) if has_volumes else ()
-        metadata = Metadata(mrc=origin.bytes_at(0, geometry.offset), steps=mrc_cell.spacings_of(header), axes=axes)
+        metadata = Metadata(mrc=origin.bytes_at(0, geometry.offset), spacings=mrc_cell.spacings_of(header), axes=axes)
         return Input(self, FlatFile(file, geometry), "nhw" if shape.frames > 1 else "hw", (), metadata=metadata)
 
     def stored_type(self, output: Output) -> DType:
         return UINT16 if output.dtype == UINT8 else output.dtype
 
     def carried(self, output: Output) -> tuple[str, ...]:
-        is_metric = all(spacing.length_in(ANGSTROM) for axis, spacing in output.metadata.steps if axis != "t")
-        holds = {"mrc": True, "steps": is_metric, "axes": _is_series_of_volumes(output.metadata)}
+        is_metric = all(spacing.length_in(ANGSTROM) for axis, spacing in output.metadata.spacings if axis != "t")
+        holds = {"mrc": True, "spacings": is_metric, "axes": _is_series_of_volumes(output.metadata)}
         return tuple(name for name, is_held in holds.items() if is_held)
 
     def note_losses(self, output: Output) -> None:

@@ -61,7 +61,7 @@ def _moves(provenance: Provenance) -> dict[str, tuple[float, float]]:
 
 def place(header: Any, old: Any, metadata: Metadata) -> None:
     """Sets the cell and origin of a `header` that has its sizes, and is otherwise a copy of any `old` one."""
-    spacings = dict(metadata.steps)
+    spacings = dict(metadata.spacings)
     depth = dict(metadata.axes).get("z", int(header.nz)) if header.ispg else 1
     for (axis, own), count in zip(_map_axes(header).items(), (int(header.nx), int(header.ny), depth), strict=True):
         spacing = spacings.get(axis, spacings.get("x") if axis == "z" and old is not None else None)

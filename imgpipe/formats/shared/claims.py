@@ -49,8 +49,8 @@ def _without(metadata: Metadata, *fields: str) -> Metadata:
 def _positions(metadata: Metadata, provenance: Provenance) -> Metadata:
     """Updates the pixel size, resolution, origin and place on the map, or drops those that the stages do not keep."""
     placement = provenance.placement
-    if Keeps.STEPS not in provenance.kept:
-        return _without(metadata, "steps", "origin", "dpi", "geo")
+    if Keeps.SPACING not in provenance.kept:
+        return _without(metadata, "spacings", "origin", "dpi", "geo")
     if Keeps.PLACES not in provenance.kept:
         metadata = _without(metadata, "origin", "geo")._replace(states_origin=False)
     moved = metadata if placement == Placement() else _moved(metadata, placement)
@@ -74,7 +74,7 @@ def _slanted(metadata: Metadata, axes: tuple[str, ...], linear: Array) -> Metada
 
     The matrix `linear` takes a move of one new pixel along each axis to the move in old pixels. The origin is dropped.
     """
-    old, spacings = dict(metadata.steps), {axis: step for axis, step in metadata.steps if axis not in axes}
+    old, spacings = dict(metadata.spacings), {axis: step for axis, step in metadata.spacings if axis not in axes}
     # Lengths in other units, and times, cannot be added up.
     kinds = [(old[axis].unit, axis == "t") if axis in old else None for axis in axes]
     lengths = _lengths(linear, [old[axis].size if axis in old else 1 for axis in axes])
@@ -88,7 +88,7 @@ def _slanted(metadata: Metadata, axes: tuple[str, ...], linear: Array) -> Metada
         metadata = metadata._replace(dpi=(1 / across, 1 / down) if across and down else None)
     metadata = _without(metadata, "origin")
     return metadata._replace(
-        steps=tuple(spacings.items()), states_origin=False, outdated=metadata.outdated + tuple(outdated)
+        spacings=tuple(spacings.items()), states_origin=False, outdated=metadata.outdated + tuple(outdated)
     )
 
 
@@ -107,7 +107,7 @@ def _lengths(linear: Array, sizes: list[float]) -> list[float]:
 
 def _aligned(metadata: Metadata, placement: Placement) -> Metadata:
     """Updates the pixel size, resolution, origin and names of axes after a move that keeps to the axes."""
-    moves, old_spacings, old_origin = _moves(placement), dict(metadata.steps), dict(metadata.origin)
+    moves, old_spacings, old_origin = _moves(placement), dict(metadata.spacings), dict(metadata.origin)
     spacings, origin = {}, {}
     for axis, (old_axis, factor, shift) in moves.items():
         if (old := old_spacings.get(old_axis)) is not None:
@@ -122,7 +122,7 @@ def _aligned(metadata: Metadata, placement: Placement) -> Metadata:
     across, down = (old_dpi[moves[axis][0]] / abs(moves[axis][1]) for axis in "xy")
     turned = {"H": "W", "W": "H"} if placement.is_turned else {}
     return metadata._replace(
-        steps=tuple(spacings.items()),
+        spacings=tuple(spacings.items()),
         origin=tuple(origin.items()),
         dpi=metadata.dpi and (across, down),
         dimensions=tuple((turned.get(axis, axis), name) for axis, name in metadata.dimensions),

@@ -72,10 +72,10 @@ class Metadata(NamedTuple):
     """Whether its frames are the planes of several unequal stacks, one after another."""
     dimensions: tuple[tuple[str, str], ...] = ()
     """The file's own name for each axis. Ours are those of `axes`, or the letters of a layout in capitals."""
-    steps: tuple[tuple[str, Spacing], ...] = ()
+    spacings: tuple[tuple[str, Spacing], ...] = ()
     """The distance between pixels or frames along x, y, z and t."""
     origin: tuple[tuple[str, float], ...] = ()
-    """Where the first pixel's centre lies along each axis of `steps`, in the same unit."""
+    """Where the first pixel's centre lies along each axis of `spacings`, in the same unit."""
     states_origin: bool = False
     """Whether the file stated its origin. Otherwise that was at 0."""
     channel_names: tuple[str, ...] = ()
@@ -154,7 +154,7 @@ _WORDS = {
     "iptc": "IPTC",
     "durations": "frame times",
     "axes": "axes",
-    "steps": "pixel size",
+    "spacings": "pixel size",
     "origin": "position",
     "channel_names": "channel names",
     "channel_colours": "channel colours",

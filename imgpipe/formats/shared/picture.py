@@ -311,8 +311,8 @@ def oriented_sizes(metadata: Metadata, orientation: int) -> Metadata:
     """Swaps the resolution and the pixel size across and down, if the orientation swaps rows and columns."""
     if orientation not in (5, 6, 7, 8):
         return metadata
-    spacings = tuple(({"x": "y", "y": "x"}.get(axis, axis), spacing) for axis, spacing in metadata.steps)
-    return metadata._replace(dpi=metadata.dpi and metadata.dpi[::-1], steps=spacings)
+    spacings = tuple(({"x": "y", "y": "x"}.get(axis, axis), spacing) for axis, spacing in metadata.spacings)
+    return metadata._replace(dpi=metadata.dpi and metadata.dpi[::-1], spacings=spacings)
 
 
 def upright(pixels: Array, metadata: Metadata, info: dict[Any, Any], *, is_upright: bool = False) -> Picture:

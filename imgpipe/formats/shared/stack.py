@@ -233,7 +233,7 @@ def shared_metadata(each: list[Metadata]) -> Metadata:
     items = tuple(item for item in first.band_items if all(item in other.band_items for other in each))
     outdated = [f"attribute {name}" for name, _ in first.attributes if name not in dict(attributes)]
     outdated += [f"GDAL item {dict(item.marks).get('name')}" for item in first.band_items if item not in items]
-    for name in ("steps", "palette", "icc"):
+    for name in ("spacings", "palette", "icc"):
         if any(getattr(other, name) != getattr(first, name) for other in each):
             outdated += filter(None, [first.described().get(name)])
             first = first._replace(**{name: Metadata._field_defaults[name]})

@@ -49,7 +49,10 @@ def carried(output: Output) -> tuple[str, ...]:
     dialect, metadata = dialect_of(output), output.metadata
     geo.written(metadata, output.colours)  # for its notes
     holds = dict.fromkeys(("axes", "channel_names", "channel_colours"), bool(dialect))
-    holds |= {"steps": stacks.held_spacings(metadata, dialect) == dict(metadata.steps), "exif": not _is_large(output)}
+    holds |= {
+        "spacings": stacks.held_spacings(metadata, dialect) == dict(metadata.spacings),
+        "exif": not _is_large(output),
+    }
     return tuple(name for name, is_held in holds.items() if is_held)
 
 

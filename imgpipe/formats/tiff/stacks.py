@@ -112,7 +112,7 @@ def _from_imagej(tiff: Any, page: Any, axes: FrameAxes) -> Metadata:
         lost.append("slice labels")
     colours = tuple(table.astype(np.uint8).tobytes() for table in tables)
     return Metadata(
-        steps=_spacings({axis: (sizes[axis], units[axis]) for axis in sizes}),
+        spacings=_spacings({axis: (sizes[axis], units[axis]) for axis in sizes}),
         channel_names=names,
         channel_colours=colours,
         dialect="imagej",
@@ -139,7 +139,7 @@ def _from_ome(text: str) -> Metadata:
     names, colours = _ome_channels(pixels)
     has_more = any(name not in _OME_KNOWN for name, _ in elements)
     return Metadata(
-        steps=_spacings(stated),
+        spacings=_spacings(stated),
         channel_names=names,
         channel_colours=colours,
         dialect="ome",
@@ -179,7 +179,7 @@ def dialect_for(output: Output, is_large: bool) -> str:
             )
         return "ome"
     names_an_axis = any(size > 1 and axis in "tzc" for axis, size in metadata.axes)
-    if not (metadata.dialect or metadata.steps or metadata.channel_names or names_an_axis) or not set(order) <= set(
+    if not (metadata.dialect or metadata.spacings or metadata.channel_names or names_an_axis) or not set(order) <= set(
         "tzc"
     ):
         return ""
@@ -199,10 +199,12 @@ def held_spacings(metadata: Metadata, dialect: str) -> dict[str, Spacing]:
     """Gives the spacings along the axes that a file of this dialect can state."""
     if dialect == "ome":
         low, high = _OME_SIZES
-        return {axis: spacing for axis, spacing in metadata.steps if spacing.suits(axis) and low < spacing.size < high}
+        return {
+            axis: spacing for axis, spacing in metadata.spacings if spacing.suits(axis) and low < spacing.size < high
+        }
     low, high = _RESOLUTIONS
     return {
-        axis: spacing for axis, spacing in metadata.steps if dialect and (axis in "zt" or low < spacing.size < high)
+        axis: spacing for axis, spacing in metadata.spacings if dialect and (axis in "zt" or low < spacing.size < high)
     }
 
 

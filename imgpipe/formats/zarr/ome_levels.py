@@ -92,7 +92,7 @@ def _positions(axes: list[dict[str, Any]], letters: list[str], moves: list[dict[
                 start += move["translation"][index]
         if name in ("t", "z", "y", "x") and 0 < size < math.inf and (axis.get("unit") or size != 1 or start):
             spacings[name], origin[name] = Spacing(size, str(axis.get("unit") or "")), start
-    return Metadata(steps=tuple(spacings.items()), origin=tuple(origin.items()), states_origin=any(origin.values()))
+    return Metadata(spacings=tuple(spacings.items()), origin=tuple(origin.items()), states_origin=any(origin.values()))
 
 
 def _channels(channels: list[dict[str, Any]]) -> tuple[tuple[str, ...], tuple[bytes, ...]]:

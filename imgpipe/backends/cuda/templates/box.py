@@ -68,7 +68,7 @@ def _columns(filtering: Weighing, lanes: int) -> Design:
     node, length, stride = filtering.filter, filtering.taps.size, filtering.filter.stride[0]
     slides, width = length > _SLIDING_OVERLAP * stride, balanced(node.shape.width, _THREADS // lanes // 32 * 32, 32)
     # Floats go in the blocks that cuts keep whole.
-    height = ceil_div(max(_FEWEST_ROWS, length // _WINDOWS_A_TILE), stride) if node.exact else node.block[0]
+    height = ceil_div(max(_FEWEST_ROWS, length // _WINDOWS_A_TILE), stride) if node.exact else node.grain[0]
     return Design(
         "box_columns",
         _total_type(filtering),

@@ -14,7 +14,7 @@ _WARPS = 4
 # The shared memory that every card allows a block. Registers leave room for only two or three blocks anyway.
 _SHARED_BYTES = 64 << 10
 _REGISTERS = 245
-# A thread's rows and columns, from the fastest. Each divides `PatchMeans.block`.
+# A thread's rows and columns, from the fastest. Each divides `PatchMeans.grain`.
 _THREAD_SHAPES = ((8, 4), (8, 2), (4, 2), (8, 1), (4, 1), (2, 1))
 # Up to this many offsets of a row are staged at once. It is fixed, so that other windows compile nothing new.
 _OFFSET_COLUMNS = 21
