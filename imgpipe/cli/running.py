@@ -19,7 +19,7 @@ from imgpipe.jobs.listing import Item, Listing, list_inputs, shard, stacked
 from imgpipe.jobs.names import split_target
 from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.preparing import Job, Prepared, workload_of
-from imgpipe.jobs.safety import refuse_if_read
+from imgpipe.jobs.safety import check_side_outputs
 from imgpipe.jobs.single import Runner
 from imgpipe.jobs.tables import TableFile
 from imgpipe.jobs.used_psf import PsfFile
@@ -82,9 +82,10 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
             listing = listing._replace(items=[with_good_input_first(Runner(job), listing.items[0])])
         if values["explain"]:
             return run(job, listing.items, request, cores, values, report)
-        if job.saved_psf:
-            refuse_if_read("--save-psf", job.saved_psf, job, listing.items)
-            report.psf = PsfFile(job.saved_psf, listing.items, replace=not values["no_clobber"])
+        if job.table:
+            _check_table(job.table, job, values)
+        check_side_outputs(job, listing.items, replace=not values["no_clobber"])
+        report.psf = PsfFile(job.saved_psf, listing.items) if job.saved_psf else None
         with _table_file(job.table, job, listing, values) if job.table else contextlib.nullcontext() as report.table:
             status = run(job, listing.items, request, cores, values, report)
             for beside in filter(None, [report.table, report.psf]):
@@ -143,18 +144,19 @@ def _listed(
     return Listing([joined._replace(needs_all=values["fail_fast"])], batch=False), unreadable
 
 
-def _table_file(path: str, job: Job, listing: Listing, values: Mapping[str, Any]) -> TableFile:
-    """Gives the file that takes a job's table or its --list, and refuses a path that cannot."""
-    items = listing.items
+def _check_table(path: str, job: Job, values: Mapping[str, Any]) -> None:
+    """Refuses a path that cannot take a job's table or its --list."""
     if values["resume"]:
         raise UsageError("--resume would leave the finished inputs out of the table; leave it out")
     if path == STDIN and not job.gives_only_a_table and job.write.target is None:
         raise UsageError("the image and the table cannot both go to stdout; give one of them a file")
     if path != STDIN and (os.path.isdir(path) or extension(path) != "csv" or split_target(path)[1]):
         raise UsageError(f"a table goes into one CSV file, not {path}; name one, like table.csv, or give --json")
-    if path != STDIN:
-        refuse_if_read("the table", path, job, items)
-    own_items = shard(items, *values["shard"]) if values["shard"] else items
+
+
+def _table_file(path: str, job: Job, listing: Listing, values: Mapping[str, Any]) -> TableFile:
+    """Gives the file that takes a job's table or its --list."""
+    own_items = shard(listing.items, *values["shard"]) if values["shard"] else listing.items
     if values["list"]:
         members = [Item(each) for item in own_items for each in item.paths]
         return TableFile(path, members, replace=not values["no_clobber"], names_files=True)

@@ -268,8 +268,7 @@ class Batch:
     def _spread(self, items: list[Item], starter: Starter, most_workers: int, on_gpu: Iterable[int] = ()) -> Outcomes:
         """Runs inputs side by side. `on_gpu` has the free bytes of any GPU on which whole inputs are decoded."""
         options, workers = self._options, memory.most_workers(min(most_workers, len(items)))
-        # After a failure nothing more may be written, and no input should wait for a pipe to give the next.
-        one_by_one = options.fail_fast or not all(map(self._weights.get, items))
+        one_by_one = options.fail_fast  # after a failure nothing more may be written
         if workers <= 1:
             for bundle in ([item] for item in items) if one_by_one else [items]:
                 yield from self.runner.run_each(bundle, starter, options.jobs)

@@ -13,7 +13,7 @@ from typing import Any
 
 import imgpipe
 from imgpipe.backends.choice import Workload
-from imgpipe.jobs.cluster_worker import Order, run_bundle, run_part, state_of
+from imgpipe.jobs.cluster_worker import Order, SharedInput, run_bundle, run_part, state_of
 from imgpipe.jobs.listing import Item, bundles
 from imgpipe.jobs.outcome import Outcome
 from imgpipe.jobs.parts import NotShared, Parted
@@ -217,7 +217,8 @@ def _shared(runner: Runner, workers: _Workers, packed_order: bytes, prepared: Pr
         return Outcome(prepared.item)
 
     def run(folder: str, wanted: list[Task], report: Callable[[Task, Done], None]) -> None:
-        do_part = functools.partial(run_part, imgpipe.__version__, packed_order, pickle.dumps((prepared.item, folder)))
+        packed_input = pickle.dumps(SharedInput(prepared.item, prepared.source.findings, folder))
+        do_part = functools.partial(run_part, imgpipe.__version__, packed_order, packed_input)
         with timings.waiting():
             for task, done in workers.each_result(do_part, wanted):
                 timings.add(done.seconds)

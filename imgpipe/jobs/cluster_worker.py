@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import imgpipe
 from imgpipe.backends.choice import Workload
 from imgpipe.backends.cpu.arrays import KEPT
-from imgpipe.jobs.destination import is_stream
+from imgpipe.graph.tables import Finding
 from imgpipe.jobs.devices import Device, Request, started
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outcome import Member
@@ -79,6 +79,16 @@ class Order(NamedTuple):
         return started(choice, tasks.core_count())
 
 
+class SharedInput(NamedTuple):
+    """Holds what a worker is told about an input whose parts it shares with others."""
+
+    item: Item
+    findings: tuple[Finding, ...]
+    """What the run that leads the job has found, so that no worker has to read the whole input for it."""
+    folder: str
+    """The folder of the staged files."""
+
+
 def _check(version: str) -> None:
     """Refuses to work for another version of imgpipe."""
     if version != imgpipe.__version__:
@@ -125,10 +135,7 @@ def run_bundle(version: str, packed_order: bytes, packed_items: bytes) -> bytes:
 
     system.allow_most_open_files()  # each thread has its inputs open in step
     items, outcomes = pickle.loads(packed_items), []
-    rooted = list(map(order.rooted_item, items))
-    # No input should wait for a pipe to give the next.
-    runs = [[item] for item in rooted] if any(is_stream(item.path) for item in rooted) else [rooted]
-    each = (done for run in runs for done in runner.run_each(run, lambda _: order.device(), 1, _within_memory_limit))
+    each = runner.run_each(map(order.rooted_item, items), lambda _: order.device(), 1, _within_memory_limit)
     for item, done in zip(items, each, strict=True):
         shortened = done._replace(
             item=item,
@@ -148,10 +155,10 @@ def state_of(dask_worker: Any) -> tuple[bool, bool]:
 
 
 def run_part(version: str, packed_order: bytes, packed_input: bytes, packed_task: bytes) -> bytes:
-    """Computes one part, and gives its report, pickled. The input comes with the folder of its staged files."""
+    """Computes one part, and gives its report, pickled."""
     _check(version)
     order: Order = pickle.loads(packed_order)
-    (_, folder), timings = pickle.loads(packed_input), Timings()
+    folder, timings = pickle.loads(packed_input).folder, Timings()
     task: Task = pickle.loads(packed_task)
     if os.path.isdir(staging := os.path.dirname(folder)) and not os.access(staging, os.X_OK):
         raise NotShared("the workers run as another user, and unfinished output is for its owner alone")
@@ -173,10 +180,10 @@ def run_part(version: str, packed_order: bytes, packed_input: bytes, packed_task
 def _opened(packed_order: bytes, packed_input: bytes) -> Parted:
     """Opens and plans an input. The latest stays open, since opening it may take longer than a part does."""
     order: Order = pickle.loads(packed_order)
-    runner = order.runner()
+    runner, (item, findings, _) = order.runner(), pickle.loads(packed_input)
     # The run that leads the job gives the notes on its plan.
     with notes.gathered(), contextlib.ExitStack() as stack:
-        prepared = stack.enter_context(runner.prepared(order.rooted_item(pickle.loads(packed_input)[0])))
+        prepared = stack.enter_context(runner.prepared(order.rooted_item(item), findings=findings))
         parted = Parted(runner.job, prepared)
         weakref.finalize(parted, stack.pop_all().close)
     return parted

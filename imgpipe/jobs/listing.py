@@ -215,10 +215,11 @@ def bundles(
 ) -> Iterator[tuple[list[Item], float]]:
     """Yields bundles of inputs for workers, each with its share of the bytes that are left, its own included.
 
-    Small files travel together, since handing over a task costs more than filtering one.
+    Small files travel together, since handing over a task costs more than filtering one. A pipe may bring any
+    number of bytes, so it ends its bundle.
     """
     most = 1 if one_by_one else min(max(len(items) // (8 * workers), 1), _BUNDLE_ITEMS)
-    sizes = [weigh(item) or 1 for item in items]
+    sizes = [weigh(item) or _BUNDLE_BYTES for item in items]
     bundle, size, left = [], 0, sum(sizes)
     for item, more in zip(items, sizes, strict=True):
         bundle.append(item)

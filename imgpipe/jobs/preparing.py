@@ -271,8 +271,10 @@ class Preparer:
             source = source._replace(findings=(*source.findings, finding))
 
     @contextlib.contextmanager
-    def prepared(self, item: Item, timings: Timings | None = None, start: Start | None = None) -> Iterator[Prepared]:
-        """Opens an input and prepares it. `start` gives the executor for any finding that has to be computed."""
+    def prepared(
+        self, item: Item, timings: Timings | None = None, start: Start | None = None, findings: tuple[Finding, ...] = ()
+    ) -> Iterator[Prepared]:
+        """Opens an input and prepares it. `start` gives the executor for any finding beyond the known `findings`."""
         timings = timings or Timings()
         with item.named_in_errors(), contextlib.ExitStack() as stack:
             with timings.timed("read"):
@@ -283,7 +285,7 @@ class Preparer:
             try:
                 prepared = self._opened(item, source, stack, timings)
             except _NeedsFinding as waiting:
-                source, earlier = self.with_findings(item, waiting.source, start)
+                source, earlier = self.with_findings(item, waiting.source._replace(findings=findings), start)
                 prepared = self._opened(item, source, stack, timings)._replace(earlier=earlier)
             if self.job.idle_options is not None:
                 notes.keep_ignored(self.job.idle_options)

@@ -44,10 +44,15 @@ class Files(NamedTuple):
     """The input's origin, if the outputs go into a record."""
 
 
-def refuse_if_read(title: str, path: str, job: Job, items: Iterable[Item]) -> None:
-    """Refuses a side output, such as a table, that is one of the files that a job reads. `title` names its kind."""
-    if file_id(path) in ids_read([*job.files, *(each for item in items for each in item.paths)]):
-        raise UsageError(f"{title} {path} is also an input, which is never overwritten; choose another name")
+def check_side_outputs(job: Job, items: Iterable[Item], *, replace: bool) -> None:
+    """Refuses a table or a PSF that would take the place of an input, or of any file unless it may `replace` one."""
+    for title, path in job.side_outputs(preview=None):
+        if path == STDIN or not (found := file_id(path)):
+            continue
+        if found in ids_read([*job.files, *(each for item in items for each in item.paths)]):
+            raise UsageError(f"{title} is also an input, which is never overwritten; choose another name")
+        if not replace:
+            raise DataError(f"{path} exists and --no-clobber is set; remove it, or choose another name")
 
 
 def ids_read(paths: list[str]) -> set[FileId]:

@@ -18,7 +18,7 @@ from imgpipe.jobs.devices import Device
 from imgpipe.jobs.digests import stamp
 from imgpipe.jobs.frame_files import FrameFiles
 from imgpipe.jobs.in_step import PAUSE, Pause, Turns, in_step
-from imgpipe.jobs.listing import Item
+from imgpipe.jobs.listing import Item, weight
 from imgpipe.jobs.outcome import Member, Outcome, outcome_of, written_type
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.preparing import Job, Prepared, Preparer, Start, graph_of, is_read_smaller
@@ -159,6 +159,8 @@ class Runner(Preparer):
         def waiting(timings: Timings) -> Iterator[Turns[Outcome]]:
             while left:
                 yield self._turns(left.popleft(), write, start, timings)
+                if left and not weight(left[0]):  # it may be a pipe, for which no earlier input should wait
+                    return
 
         while left:
             with around(), memory.limited(self.job.memory):

@@ -37,8 +37,6 @@ class TableFile(contextlib.ExitStack):
         self._sink: Sink
         if path == STDIN:
             self._sink = Sink(self.enter_context(open(1, "wb", buffering=0, closefd=False)), "stdout")  # noqa: SIM115
-        elif not replace and os.path.exists(path):
-            raise DataError(f"{path} exists and --no-clobber is set; remove it, or choose another name")
         else:
             self._sink = self.enter_context(contextlib.closing(NewFile(path)))
 

@@ -1,6 +1,5 @@
 """Writes the PSF that a job has used, for --save-psf."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,16 +10,13 @@ from imgpipe.formats.shared.units import Spacing
 from imgpipe.graph.types import FLOAT32, Shape
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.outputs import Outputs
-from imgpipe.messages.errors import DataError
 from imgpipe.toolkit.image import UsedPsf
 
 
 class PsfFile:
     """Takes the PSFs of a job's inputs in any order, and publishes that of the first."""
 
-    def __init__(self, path: str, items: Sequence[Item], *, replace: bool) -> None:
-        if not replace and os.path.exists(path):
-            raise DataError(f"{path} exists and --no-clobber is set; remove it, or choose another name")
+    def __init__(self, path: str, items: Sequence[Item]) -> None:
         self._path, self._places = path, {item: place for place, item in enumerate(items)}
         self._first: tuple[Item, UsedPsf] | None = None
 

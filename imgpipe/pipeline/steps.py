@@ -116,25 +116,29 @@ class Step(NamedTuple):
         return self._replace(options=options, files=tuple(map(moved, self.files)))
 
 
+def _side_output(steps: Sequence[Step], target_of: Callable[[Step], str | None], what: str) -> str | None:
+    """Gives where a chain sends `what` it makes beside the image, if anywhere. Only one stage may make that."""
+    found = [target for step in steps if (target := target_of(step)) is not None]
+    in_branches = [_side_output(branch.steps, target_of, what) for step in steps for branch in step.branches]
+    if len(found) > 1 or any(target is not None for target in in_branches):
+        raise UsageError(f"a chain can give one {what}, and a branch none; run those stages apart")
+    return found[0] if found else None
+
+
 def table_target(steps: Sequence[Step]) -> str | None:
     """Gives the file to which a chain's table goes; IN_PLACE if the table is the result; None if there is none."""
-    found = [(step, target) for step in steps if (target := step.table_target) is not None]
-    in_branches = [table_target(branch.steps) for step in steps for branch in step.branches]
-    if len(found) > 1 or any(target is not None for target in in_branches):
-        raise UsageError("a chain can give one table, and a branch none; run those stages apart")
-    if found and found[0][1] == IN_PLACE and found[0][0] is not steps[-1]:
-        raise UsageError(f"{found[0][0].name} gives a table, which no stage can take; put it last")
-    return found[0][1] if found else None
+    target = _side_output(steps, lambda step: step.table_target, "table")
+    if early := next((step for step in steps[:-1] if step.table_target == IN_PLACE), None):
+        raise UsageError(f"{early.name} gives a table, which no stage can take; put it last")
+    return target
 
 
 def psf_target(steps: Sequence[Step]) -> str | None:
     """Gives the file to which a chain saves its PSF, if any."""
-    found = [path for step in steps if (path := step.options.get("save_psf"))]
-    if len(found) > 1 or any(psf_target(branch.steps) for step in steps for branch in step.branches):
-        raise UsageError("a chain can save one PSF, and a branch none; run those stages apart")
-    if found and extension(found[0]) not in ("tif", "tiff", "npy"):
-        raise UsageError(f"--save-psf writes a .tif or a .npy, not {found[0]}")
-    return found[0] if found else None
+    target = _side_output(steps, lambda step: step.stage.saves and step.options[step.stage.saves], "PSF")
+    if target and extension(target) not in ("tif", "tiff", "npy"):
+        raise UsageError(f"--save-psf writes a .tif or a .npy, not {target}")
+    return target
 
 
 def stage_named(name: str) -> Stage:

@@ -51,7 +51,9 @@ def _kept_by_deconvolve(given: Given) -> Keeps:
     return _AS_ESTIMATE & ~Keeps.SCALE if given["background"] else _AS_ESTIMATE
 
 
-@stage("--sigma 1.5 --iterations 10", keeps=_kept_by_deconvolve, gives=Content.NUMBERS, reads=Reads.WHOLE)
+@stage(
+    "--sigma 1.5 --iterations 10", keeps=_kept_by_deconvolve, gives=Content.NUMBERS, reads=Reads.WHOLE, saves="save_psf"
+)
 def deconvolve(
     image: Image,
     psf: Annotated[

@@ -97,6 +97,7 @@ class Stage:
     `saturates`: it holds values to a type's range, as the output would.
     `prints`: with no -o, it writes numbers.
     `table`: it sets `Image.table`. That goes to the file in its option of this name, or with IN_PLACE is the result.
+    `saves`: it sets `Image.used_psf`. That goes to the file in its option of this name.
     `finds`: a small table of the pixels on which the shape of its result depends, or None if it needs none with these
     options. That is computed first, and the stage gets its rows as `Image.finding`.
     `takes_cells`: as a chain's first stage, it takes a stack of unlike files, each in a cell. See `Image.extents`.
@@ -117,6 +118,7 @@ class Stage:
         saturates: bool = False,
         prints: bool = False,
         table: str | None = None,
+        saves: str | None = None,
         finds: Callable[[Image, Given], Table | None] | None = None,
         takes_cells: bool = False,
         explains: Callable[[Image, Given], str] | None = None,
@@ -126,7 +128,7 @@ class Stage:
         self.doc = inspect.cleandoc(build.__doc__ or "")
         self.alpha, self._copies_bits, self.averages = alpha, copies_bits, averages
         self.saturates, self.prints, self.explains = saturates, prints, explains
-        self._keeps, self._gives, self.table = keeps, gives, table
+        self._keeps, self._gives, self.table, self.saves = keeps, gives, table, saves
         self._reads, self.finds, self.takes_cells = reads, finds, takes_cells
 
     def keeps(self, given: Given) -> Keeps:

@@ -10,7 +10,7 @@ import pytest
 import tifffile
 
 import imgpipe
-from imgpipe.jobs import cluster, parts, staging
+from imgpipe.jobs import cluster, parts, preparing, staging
 from imgpipe.plan import sharing
 from imgpipe.run import executor
 
@@ -218,3 +218,12 @@ def test_a_second_run_leaves_the_parts_of_the_first_alone(command, tasks_done):
     command(f"{BLUR} -o out.npy")
     assert not tasks_done and os.path.isdir(first.files)
     first.close()
+
+
+def test_workers_are_told_what_the_leader_has_found(command, monkeypatch, workers, tasks_done):
+    inner, found, find = stack((900, 300)) + 1, [], preparing.computed_finding
+    np.save("in.npy", np.pad(inner, 20))
+    monkeypatch.setattr(preparing, "computed_finding", lambda *arguments: found.append(1) or find(*arguments))
+    command("run 'trim | flip --axis y' in.npy -o out.npy --scheduler x")
+    assert len(tasks_done) > 1 and len(found) == 1
+    assert np.array_equal(np.load("out.npy"), inner[::-1])

@@ -328,7 +328,7 @@ class Unroller:
         self._stages += 1
         if self._stages > limits.STAGES:
             raise UsageError(f"the text calls stages past the limit of {limits.STAGES} times")
-        if stage.takes_formula or stage.table == IN_PLACE or keywords.keys() & {stage.table, "save_psf"}:
+        if stage.takes_formula or stage.table == IN_PLACE or keywords.keys() & {stage.table, stage.saves}:
             raise UsageError(f"{stage.name} cannot be called so inside an expression; put it in a chain")
         options = {option.python_name: option for option in stage.options.values()}
         in_order = [name for name, option in options.items() if option.positional]
