@@ -8,7 +8,7 @@ from imgpipe.graph.nodes import Node
 from imgpipe.graph.values import Source
 from imgpipe.messages.notes import Note
 from imgpipe.plan.cutting import Cutting
-from imgpipe.storage.boxes import Chunking, Extent, InMemory, Reader, Writer
+from imgpipe.storage.boxes import Chunking, Extent, Reader, Writer
 from imgpipe.storage.scans import Level
 
 CPU, GPU = "cpu", "gpu"
@@ -68,8 +68,8 @@ class Target(NamedTuple):
 
     @classmethod
     def of(cls, writer: Writer) -> "Target":
-        is_on_gpu = writer.empty is not None or (isinstance(writer, InMemory) and not writer.is_on_host)
-        return cls(writer.layout, writer.grain, writer.takes_any_box, is_on_gpu or writer.works_in_place)
+        is_on_gpu = writer.empty is not None or writer.works_in_place or not writer.is_on_host
+        return cls(writer.layout, writer.grain, writer.takes_any_box, is_on_gpu)
 
 
 class Limits(NamedTuple):

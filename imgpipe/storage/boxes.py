@@ -238,6 +238,8 @@ class Writer(ABC):
     """Whether a box may have only some of the results."""
     empty: Empty | None = None
     """The function that makes arrays for `write`, if they have to be on a GPU."""
+    is_on_host = True
+    """Whether the arrays that `room` gives lie in the host's memory, rather than a GPU's."""
     works_in_place = False
     """Whether `write` takes values on whichever device has computed them."""
 
@@ -299,7 +301,10 @@ class Placed(Forwarding):
 
     def __init__(self, writer: Writer, box: Box) -> None:
         super().__init__(writer)
-        self._box = box
+        self._box, self.is_on_host = box, writer.is_on_host
+
+    def room(self, box: Box) -> Array | None:
+        return self.target.room(within(self._box, box))
 
     def write(self, box: Box, values: Array) -> None:
         self.target.write(within(self._box, box), values)

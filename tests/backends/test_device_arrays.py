@@ -114,3 +114,19 @@ def test_more_than_2_to_the_32_pixels(cupy, shape):
         np.testing.assert_array_equal(result, imgpipe.Pipeline(chain)(corner, device="cpu")[-20:, -200:])
     del image
     cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.mark.parametrize("chain", ["distance", "label", "label | grow --by 3", "align --lost keep"])
+def test_a_stack_goes_a_few_frames_at_a_time_on_a_full_gpu(cupy, monkeypatch, recwarn, chain):
+    masks = np.stack([np.roll(oracle.pixels((40, 50), "uint8") // 200, step, 1) for step in range(12)])
+    expected = imgpipe.Pipeline(chain)(cupy.asarray(masks), layout="nhw").get()
+    monkeypatch.setattr("imgpipe.backends.cuda.device.Gpu.strip_bytes", 2000)
+    claims = []
+
+    def room_for_half_the_stack(gpu, wanted):
+        claims.append(wanted)
+        return max(claims) // 2
+
+    monkeypatch.setattr("imgpipe.backends.cuda.device.Gpu.room_for_arrays", room_for_half_the_stack)
+    np.testing.assert_allclose(imgpipe.Pipeline(chain)(cupy.asarray(masks), layout="nhw").get(), expected, atol=1e-4)
+    assert len(claims) > 1, "it went by no plan"

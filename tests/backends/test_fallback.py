@@ -8,6 +8,15 @@ from scipy import ndimage
 
 import imgpipe
 from imgpipe.backends.choice import Choice
+from imgpipe.formats.shared.base import ReadOptions
+from imgpipe.graph import build
+from imgpipe.graph.types import Shape
+from imgpipe.pipeline.chain import parse_chain
+from imgpipe.pipeline.compose import compose
+from imgpipe.pipeline.operands import Operands
+from imgpipe.run.executor import Executor
+from imgpipe.run.timings import Timings
+from imgpipe.storage.boxes import InMemory
 from tests import oracle
 from tests.backends import simulated
 
@@ -76,3 +85,15 @@ def test_other_failures_are_not_hidden(monkeypatch, image):
     with pytest.raises(RuntimeError) as caught:
         imgpipe.Pipeline("invert")(image, device="auto")
     assert caught.value.status == 700
+
+
+def test_groups_of_frames_write_to_an_array_on_the_gpu(monkeypatch, image):
+    masks = oracle.pixels((6, 1, 1, 40, 50), "uint8") // 200
+    source = build.source(Shape(*masks.shape), masks.dtype)
+    root = compose(parse_chain("distance"), source, Operands(ReadOptions())).root
+    monkeypatch.setattr("imgpipe.backends.cuda.device.Gpu.strip_bytes", 2000)
+    monkeypatch.setattr("imgpipe.backends.cuda.device.Gpu.room_for_arrays", lambda self, wanted: 200_000)
+    given, out = simulated.DeviceArray(masks), simulated.CUPY.ndarray(masks.shape, root.dtype)
+    Executor(Choice("gpu", "", forced=True).engine(), 2, Timings()).run(root, {source: InMemory(given)}, InMemory(out))
+    expected = [ndimage.distance_transform_edt(mask) for mask in masks[:, 0, 0]]
+    np.testing.assert_allclose(out.held[:, 0, 0], expected, rtol=1e-6)
