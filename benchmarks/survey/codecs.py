@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import io
+import itertools
 import math
 import os
 import random
@@ -41,16 +43,27 @@ class Conversion(NamedTuple):
         side = 16 * max(round(math.sqrt(values / self.channels) / 16), 1)
         return picture((side, side, 3)[: 2 + (self.channels > 1)], self.dtype, "hwc" if self.channels > 1 else "hw")
 
+    def is_refused(self) -> bool:
+        """Tells whether the format cannot hold such values, or its library is not installed."""
+        np.save("sample.npy", self.input(4096))
+        try:
+            with contextlib.redirect_stderr(io.StringIO()):
+                command(f"convert sample.npy {self.options} -o sample/a.{self.entry.extensions[0]} --overwrite")
+        except RuntimeError:
+            return True
+        return False
+
 
 def conversions(seed: int, pattern: str = "") -> Iterator[Conversion]:
     """Gives each format with a seeded type that it holds, and again with compression if it has that option."""
     for entry in ENTRIES:
         chance, held = random.Random(f"{seed} {entry.name}"), entry.format
-        dtype = chance.choice([each for each in TYPES if each in (held.types or TYPES)])
+        types = chance.sample(TYPES, len(TYPES))
         channels = chance.choice([each for each in (1, 3) if each in (held.channels or (1, 3))]) if held.picture else 1
         for options in ("", "--compression 1")[: 1 + ("compression" in held.encode_options)]:
+            tried = (Conversion(entry, dtype, channels, options) for dtype in types if dtype in (held.types or TYPES))
             if re.search(pattern, f"convert {entry.name} {options}"):
-                yield Conversion(entry, dtype, channels, options)
+                yield from itertools.islice((each for each in tried if not each.is_refused()), 1)
 
 
 def _swapped(values: np.ndarray) -> np.ndarray:

@@ -68,7 +68,7 @@ class Trial:
 
     def arguments(self, source: str, target: str) -> str:
         layout = f"--layout {self.case.layout}" if self.case.named_layout else ""
-        return f"run {shlex.quote(self.chain)} {source} {layout} -o {target}"
+        return f"run {shlex.quote(self.chain)} {source} {layout} -o {target} --device cpu"
 
 
 @functools.cache
@@ -100,7 +100,9 @@ def _save(pieces: list[Any], path: str) -> None:
 
 def _check_output(trial: Trial, path: Path) -> None:
     """The peers are checked against the result in Python, so the command's output has to be that too."""
-    if trial.case.stage.table != IN_PLACE and not np.allclose(np.load(path).squeeze(), trial.result.squeeze(), 1e-4):
+    if trial.case.stage.table == IN_PLACE:
+        return
+    if not np.allclose(np.load(path).squeeze(), trial.result.squeeze(), 1e-4, equal_nan=True):
         trial.differing.append("Python")
 
 
