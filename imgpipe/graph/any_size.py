@@ -13,7 +13,7 @@ import numbers
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 _Result = TypeVar("_Result")
 _Operation = Callable[[Any, Any], Any]
@@ -72,6 +72,18 @@ class _Number:
 
 def _is_recorded(value: object) -> bool:
     return type(value) is _Number
+
+
+def fixed(number: int) -> int:
+    """Gives a number that follows from the size as a plain one, which serves any use, such as making an array.
+
+    The recording then holds only for sizes that give the same number, so this is for one that most sizes share.
+    """
+    if type(own := cast(object, number)) is not _Number:
+        return number
+    value: int = own.recording.values[own.slot]
+    own.recording.relied_on(operator.eq, own, value)
+    return value
 
 
 def _is_number(value: object) -> bool:
@@ -170,8 +182,8 @@ class _Recording:
             slots = [self._slot_for_object(member, seen) for member in members]
             if changing := [(place, slot) for place, slot in enumerate(slots) if slot is not None]:
                 seen[id(value)] = own = self._new_slot()
-                fixed = [member if slot is None else None for member, slot in zip(members, slots, strict=True)]
-                self._objects.append((own, make, fixed, changing))
+                steady = [member if slot is None else None for member, slot in zip(members, slots, strict=True)]
+                self._objects.append((own, make, steady, changing))
         return seen[id(value)]
 
     def replayed(self, height: int, width: int) -> Any:
@@ -184,8 +196,8 @@ class _Recording:
                     return None
         except ArithmeticError:
             return None
-        for slot, make, fixed, changing in self._objects:
-            members = fixed.copy()
+        for slot, make, steady, changing in self._objects:
+            members = steady.copy()
             for place, inner in changing:
                 members[place] = values[inner]
             values[slot] = make(members)

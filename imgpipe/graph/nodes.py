@@ -163,7 +163,10 @@ class Node(ABC):
 
     @property
     def follows_size(self) -> bool:
-        """Tells whether it does just the same on an input with more rows or columns, and gives as many more."""
+        """Tells whether it does just the same on an input with more rows or columns, and gives as many more.
+
+        A window with a stride gives one more for each stride.
+        """
         return False
 
     def details(self) -> Iterator[str]:

@@ -38,6 +38,7 @@ class Window(Node):
     dilation: tuple[int, int]
 
     schedule = BY_STRIPS
+    follows_size = True
 
     @property
     @abstractmethod
@@ -65,10 +66,6 @@ class Window(Node):
     @property
     def least_strip(self) -> tuple[int, int]:
         return self.grain
-
-    @property
-    def follows_size(self) -> bool:
-        return self.stride == (1, 1)
 
     def treats_alike(self, axis: int) -> bool:
         return super().treats_alike(axis) and not (axis == CHANNEL and self.couples_channels)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from imgpipe.graph import build
+from imgpipe.graph.any_size import fixed
 from imgpipe.graph.placement import Spaced
 from imgpipe.graph.provenance import Keeps
 from imgpipe.graph.resampling import GAIN, Resample
@@ -279,7 +280,8 @@ def _resampled(image: Image, width: int, height: int, method: str) -> Image:
     if (height, width) == image.shape[Y:]:
         return image
     if method == "area" and not spare_columns and not spare_rows:
-        return pool(image, window=(across, down), stride=(across, down))
+        bin_size = fixed(across), fixed(down)
+        return pool(image, window=bin_size, stride=bin_size)
     image, factor = (image, 1) if method == "nearest" else with_room(image, GAIN**2)
     resized = image.following(Resample.of(image.node, method, height, width, image.precision, factor))
     return resized.placed(image.shape.width / width, image.shape.height / height)

@@ -25,6 +25,10 @@ SHARED = [
 ]
 OWN = [
     "pool --window 2x2",
+    "pool --window 2x2 --stride 2",
+    "blur | pool --window 3x3 --stride 2 | sharpen",
+    "pool --window 2x2 --stride 2 | blur --border reflect",
+    "pool --window 3x2 --stride 3x2 --op max",
     "resize 70%",
     "rotate 90 | blur",
     "sub --with (sum --axis y)",
@@ -32,6 +36,7 @@ OWN = [
     "blur --sigma 30",
 ]
 SIZES = [(40, 70), (41, 133), (90, 64), (17, 19), (15, 70), (40, 3), (1, 70), (40, 1), (2, 2), (40, 70)]
+SIZES += [(66, 48), (67, 49), (43, 77)]
 
 
 @pytest.mark.filterwarnings("ignore:imgpipe")
@@ -57,6 +62,15 @@ def test_a_new_size_is_not_lowered_again(monkeypatch, chain):
     imgpipe.Pipeline(chain)(np.zeros((40, 70, 3), "uint8"))
     monkeypatch.setattr(lower, "Rows", None)
     assert imgpipe.Pipeline(chain)(np.zeros((93, 51, 3), "uint8")).size
+
+
+def test_binning_a_new_size_is_not_lowered_again(monkeypatch):
+    cache.forget()
+    imgpipe.resize(np.zeros((40, 70, 3), "uint8"), "50%", method="area")
+    monkeypatch.setattr(lower, "Rows", None)
+    values = oracle.pixels((94, 52, 3), "uint8") // 4 * 4
+    means = values.reshape(47, 2, 26, 2, 3).mean((1, 3))
+    assert np.array_equal(imgpipe.resize(values, "50%", method="area"), means)
 
 
 BY_SIZE = [

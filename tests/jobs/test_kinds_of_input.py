@@ -87,6 +87,21 @@ def test_a_batch_of_many_sizes_is_composed_a_few_times_only(command, monkeypatch
     assert len(composed) <= 8
 
 
+def test_bins_of_one_size_are_composed_once_and_other_bins_apart(command, monkeypatch):
+    composed, compose = [], preparing.compose
+    monkeypatch.setattr(preparing, "compose", lambda *given: composed.append(1) or compose(*given))
+    Path("in").mkdir()
+    for number in range(30):
+        np.save(f"in/{number:02}.npy", np.indices((24 * (1 + number // 10), 20 + 2 * number))[0].astype("float32"))
+    command("resize 50% --method area in -o half/ -j 1")
+    assert len(composed) <= 5
+    for number in range(6):
+        np.save(f"{number}.npy", np.indices((20 * (2 + number), 30))[0].astype("float32"))
+    command(f"resize 30x20 --method area {' '.join(f'{number}.npy' for number in range(6))} -o out/ -j 1")
+    for number in range(6):
+        assert np.allclose(np.load(f"out/{number}.npy"), np.load(f"{number}.npy").reshape(20, -1, 30).mean(1))
+
+
 def test_files_that_differ_in_name_or_header_are_of_other_kinds(command):
     pixels = np.zeros((8, 8), "uint8")
     for name, dpi in {"a.tif": 100, "b.tif": 200, "c.TIFF": 200, "d.ome.tif": 200, "e.tif": 100}.items():

@@ -52,24 +52,47 @@ def lower(root: Node, members: list[Node], leaves: dict[Node, Ref], out: Ref) ->
     """Gives the pass that computes `members` from `leaves`, which lie in memory, and stores `root` in `out`."""
     arrays = [out, *leaves.values()]
     work = sum(map(ranks.work, members)) + _COST_OF_MOVING * sum(ref.shape.size for ref in arrays)
-    return Pass(_recipe(_Fusion(root, members, leaves, out)).with_tables(members, out.shape[Y:]), arrays, work)
+    recipe = _recipe(fusion := _Fusion(root, members, leaves, out))
+    # A `Pass` has each step's frame grow as much as the output does, which is too little before a stride.
+    if recipe.frames and fusion.strides and recipe.size != out.shape[Y:]:
+        recipe = _recipe(_Fusion(root, members, leaves, out, may_grow=False))
+    return Pass(recipe.with_tables(members, out.shape[Y:]), arrays, work)
+
+
+def _strides_before(members: list[Node]) -> dict[Node, tuple[int, int]] | None:
+    """Gives how many rows and columns of each node make one of the output, or None if a node's users differ in that.
+
+    It is empty if no member has a stride.
+    """
+    own = {node: node.stride for node in members if isinstance(node, Window) and node.stride != (1, 1)}
+    strides: dict[Node, tuple[int, int]] = {}
+    for node in reversed(members) if own else ():
+        later, more = strides.get(node, (1, 1)), own.get(node, (1, 1))
+        total = later[0] * more[0], later[1] * more[1]
+        if any(strides.setdefault(inner, total) != total for inner in node.inputs):
+            return None
+    return strides
 
 
 class _Fusion:
     """Holds the nodes and arrays of one pass. As a cache's key, it equals all others that have the same row steps."""
 
-    def __init__(self, root: Node, members: list[Node], leaves: dict[Node, Ref], out: Ref) -> None:
+    def __init__(
+        self, root: Node, members: list[Node], leaves: dict[Node, Ref], out: Ref, *, may_grow: bool = True
+    ) -> None:
         self.root, self.members, self.leaves, self.out = root, members, leaves, out
-        is_free = all(node.follows_size for node in members) and not any(ref.is_turned for ref in leaves.values())
-        # Sizes count from the output's, so they stay the same when all grow by as much.
+        strides = _strides_before(members)
+        is_free = may_grow and strides is not None and all(node.follows_size for node in members)
+        is_free, self.strides = is_free and not any(ref.is_turned for ref in leaves.values()), strides or {}
+        # Sizes count from the output's, times any stride, so they stay the same when all grow together.
         self._base = [size if is_free and size >= SHORTEST_FREE_SIDE else 0 for size in out.shape[Y:]]
         # Changes of scale get their tables later, and maps ask only whether a side is broadcast.
         self._is_any_size = bool(members) and all(type(node) in (Resample, Map, Join) for node in members)
         position = {node: index for index, node in enumerate([*leaves, *members], 1)}  # scalars have none
         self._key = (
             None if self._is_any_size else tuple(size > 0 for size in self._base),
-            self._of_array(out),
-            *((self._of_values(node), self._of_array(ref)) for node, ref in leaves.items()),
+            self._of_array(out, root),
+            *((self._of_values(node), self._of_array(ref, node)) for node, ref in leaves.items()),
             *(
                 (
                     type(node),
@@ -82,14 +105,18 @@ class _Fusion:
         )
         self._hash = hash(self._key)
 
-    def _of_shape(self, shape: Shape) -> Hashable:
-        return relative_shape(shape, shape[Y:] if self._is_any_size else self._base)
+    def _of_shape(self, shape: Shape, node: Node) -> Hashable:
+        """Describes the shape of a node, or of the array in which it lies."""
+        if self._is_any_size:
+            return relative_shape(shape, shape[Y:])
+        down, across = self.strides.get(node, (1, 1))
+        return relative_shape(shape, (down * self._base[0], across * self._base[1]))
 
     def _of_values(self, node: Node) -> Hashable:
-        return node.dtype, node.range, self._of_shape(node.shape)
+        return node.dtype, node.range, self._of_shape(node.shape, node)
 
-    def _of_array(self, ref: Ref) -> Hashable:
-        return ref.dtype, self._of_shape(ref.shape), ref.weave, _has_pixels(ref)
+    def _of_array(self, ref: Ref, node: Node) -> Hashable:
+        return ref.dtype, self._of_shape(ref.shape, node), ref.weave, _has_pixels(ref)
 
     def __hash__(self) -> int:
         return self._hash
