@@ -44,6 +44,8 @@ _PINNED_IN_A_TURN = 1 << 16
 _MOST_MORE_READ = 1.15
 # Strips that decode or encode chunks get a thread each, within the memory divided by this.
 _SHARES_FOR_CODECS = 4
+# Each strip's total is added to the carry by one thread at a time, which costs little beside this many frames.
+_FRAMES_A_CARRY = 16
 # On a GPU one group of frames is read, one is computed, and one is written. Each should be about this large.
 GROUPS_AT_ONCE, _GROUP_BYTES = 3, 1 << 32
 # An `exclusive` array function runs long, and one call at a time on a GPU. It goes in at least this many groups, so
@@ -333,6 +335,8 @@ class _Compiler:
         strips, scanned = strips_for(root, budget, self._access, target, into_memory=place in (Place.GPU, Place.MEMORY))
         if device == GPU and limits.threads > 1 and not scanned:
             strips = self._smaller_if_quicker(strips, root, budget, target, place)
+        if carries and isinstance(schedule, WithCarry) and schedule.axis == FRAME and not schedule.running:
+            strips = strips if scanned or schedule.in_order else self._deeper_if_quicker(strips, root, budget, target)
         scans = tuple((source, strips.levels(source)) for source in scanned)
         self._access |= dict.fromkeys(scanned, Access(Place.FILE, is_random_access=False))
         at_once = min(at_once, max(at_once * budget.strip // strips.size, 1))
@@ -349,6 +353,15 @@ class _Compiler:
         into_memory = place in (Place.GPU, Place.MEMORY)
         smaller, scanned = strips_for(root, budget._replace(strip=size), self._access, target, into_memory=into_memory)
         return strips if scanned or _cost_of_reads(smaller) > _MOST_MORE_READ * _cost_of_reads(strips) else smaller
+
+    def _deeper_if_quicker(self, strips: Cutting, root: Node, budget: Budget, target: Target) -> Cutting:
+        """Gives strips of more frames and fewer rows for a total over the frames, unless those would read much more."""
+        if not all(self._access.get(source, _BUILT_IN).is_random_access for source in sources(root)):
+            return strips
+        deeper, scanned = strips_for(root, budget._replace(least_frames=_FRAMES_A_CARRY), self._access, target)
+        reads, usual_reads = (each.count * cutting.values_read(each.typical.root) for each in (deeper, strips))
+        is_too_large = deeper.size > 2 * max(strips.size, budget.strip)
+        return strips if scanned or is_too_large or reads > _MOST_MORE_READ * usual_reads else deeper
 
     def _is_bound_by_codecs(self, root: Node, target: Target) -> bool:
         """Tells whether strips have chunks to decode or encode, which each does on one thread."""

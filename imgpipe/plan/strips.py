@@ -35,6 +35,8 @@ class Budget(NamedTuple):
 
     strip: int
     slack: int = 1
+    least_frames: int = 1
+    """A strip takes fewer rows rather than fewer frames than this."""
 
     def size_of(self, root: Node) -> int:
         """Gives the bytes that a graph counts for against `strip`."""
@@ -82,7 +84,9 @@ def _is_much_larger(strips: Cutting, others: Cutting, size: int) -> bool:
 
 def _in_grain(root: Node, budget: Budget, inputs: Iterable[Access], target: Target) -> Cutting:
     """Cuts strips that are multiples of the coarsest grain among these inputs and the target."""
-    frames, rows, columns = map(max, zip((1, *target.grain), *(each.grain for each in inputs), strict=True))
+    frames, rows, columns = map(
+        max, zip((budget.least_frames, *target.grain), *(each.grain for each in inputs), strict=True)
+    )
     return _cut(root, budget, (frames, rows, columns), target.takes_any_box)
 
 

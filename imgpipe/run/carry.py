@@ -1,7 +1,7 @@
 """Runs a node that is scheduled with a carry, such as a sum down the rows: each strip goes on from the one before."""
 
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 
 from imgpipe.backends.cpu import Cpu
@@ -27,7 +27,8 @@ class Carried(Writer):
         # Strips that lie side by side belong to different lines, which are known by their place on the other axes.
         self._turns: dict[tuple[int, ...], Turnstile] = defaultdict(Turnstile)
         self._carries: dict[tuple[int, ...], Array] = {}
-        self._arrived = Counter[tuple[int, ...]]()
+        # For an exact total, that of some of the line's strips, and their length.
+        self._subtotals: dict[tuple[int, ...], tuple[Array, int]] = {}
         # Running sums of integers are taken strip by strip, side by side. Only their last rows wait for a turn.
         is_sum = isinstance(node, Sweep) and node.op == "sum"
         self._adds_carry = is_sum and node.schedule.running and node.dtype.kind in "iu"
@@ -42,11 +43,11 @@ class Carried(Writer):
         """Waits for a strip's turn, goes on from the carry of the one before, and writes what is finished."""
         node, axis = self._node, self._schedule.axis
         lines, length = tuple(side.start for side in replaced(box, axis, (0, 1))), box[axis].stop - box[axis].start
+        if node.exact and not self._schedule.running and not self._schedule.in_order:
+            self._merge(lines, box, values, length)
+            return
         with self._lock:
             turns = self._turns[lines]
-            if node.exact and not self._schedule.running:  # any order gives the same, so none waits for a slower strip
-                box = replaced(box, axis, (self._arrived[lines], self._arrived[lines] + length))
-                self._arrived[lines] += length
         if self._abandoned or not turns.wait(box[axis].start):
             return
         carry = self._carries.pop(lines, None)
@@ -55,7 +56,6 @@ class Carried(Writer):
         last = totals[replaced(whole(Shape(*totals.shape)), axis, (end - 1, end))].copy()
         if is_last := box[axis].stop == node.inputs[0].shape[axis]:
             del self._turns[lines]
-            self._arrived.pop(lines, None)
         else:
             self._carries[lines] = last + carry if self._adds_carry and carry is not None else last
         turns.advance(length)
@@ -65,6 +65,17 @@ class Carried(Writer):
             self._writer.write(box, totals[replaced(whole(Shape(*totals.shape)), axis, (end - length, end))])
         elif is_last:
             self._writer.write(replaced(box, axis, (0, 1)), totals)
+
+    def _merge(self, lines: tuple[int, ...], box: Box, values: Array, length: int) -> None:
+        """Joins a strip's exact total to those that wait. Any order gives the same, so no thread waits for another."""
+        axis, total = self._schedule.axis, values
+        while length < self._node.inputs[0].shape[axis]:
+            with self._lock:
+                if (waiting := self._subtotals.pop(lines, None)) is None:
+                    self._subtotals[lines] = values.copy() if total is values else total, length
+                    return
+            total, length = self._totals(waiting[0], total), length + waiting[1]
+        self._writer.write(replaced(box, axis, (0, 1)), total)
 
     def _totals(self, carry: Array | None, values: Array) -> Array:
         """Does the node's work on any carry and then a strip."""

@@ -165,3 +165,15 @@ def test_a_short_job_on_the_gpu_pins_little_memory(command, monkeypatch):
     np.lib.format.open_memmap("in.npy", "w+", "uint16", (32, 1024, 1024))
     (line,) = phases(command, "blur --device gpu")
     assert "in 16 tasks of 2 frames" in line
+
+
+@pytest.mark.parametrize("op", ["max", "min", "sum"])
+@pytest.mark.parametrize("jobs", [1, 5])
+def test_a_total_over_frames_goes_in_bands_of_many_frames(command, shrink_strips, volume, op, jobs):
+    shrink_strips(300_000)
+    assert "of 16 frames and" in phases(command, f"project --op {op}")[0]
+    assert "of 1 frame" in phases(command, f"run 'dilate --window 21 | project --op {op}'")[0]
+    tifffile.imwrite("pages.tif", volume, compression="zlib", rowsperstrip=300)
+    for given in ("in.npy --layout zyx", "pages.tif"):
+        command(f"project --op {op} {given} -o out.npy -j {jobs} --overwrite")
+        np.testing.assert_array_equal(np.load("out.npy").squeeze(), getattr(volume, op)(axis=0))
