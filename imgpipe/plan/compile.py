@@ -359,7 +359,8 @@ class _Compiler:
         if not all(self._access.get(source, _BUILT_IN).is_random_access for source in sources(root)):
             return strips
         deeper, scanned = strips_for(root, budget._replace(least_frames=_FRAMES_A_CARRY), self._access, target)
-        reads, usual_reads = (each.count * cutting.values_read(each.typical.root) for each in (deeper, strips))
+        tasks = deeper.typical.root, strips.typical.root
+        reads, usual_reads = (cutting.values_read(task) / task.shape.size for task in tasks)
         is_too_large = deeper.size > 2 * max(strips.size, budget.strip)
         return strips if scanned or is_too_large or reads > _MOST_MORE_READ * usual_reads else deeper
 
