@@ -24,15 +24,15 @@ _RECORDING = (
 )
 
 
-def _has(words: str, name: str) -> bool:
-    """Tells whether a name has one of the `words` of a pattern above, as PixelSize and pixel-size both have pixel."""
+def has_word(words: str, name: str) -> bool:
+    """Tells whether a name has one of the `words` of a pattern, as PixelSize and pixel-size both have pixel."""
     plain = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").lower()
     return bool(re.search(rf"(?<![a-z])(?:{words})(?![a-z])", plain))
 
 
 def is_scaling(name: str) -> bool:
     """Tells whether an entry of this name turns stored values into physical ones."""
-    return _has(_SCALING, name)
+    return has_word(_SCALING, name)
 
 
 def is_spent(name: str, provenance: Provenance) -> bool:
@@ -49,14 +49,14 @@ def is_true(name: str, value: Any, provenance: Provenance, *, is_scaled: bool) -
     keeps_geometry = provenance.pixels_stay and provenance.frames_stay
     if isinstance(value, dict):
         inner = all(is_true(key, each, provenance, is_scaled=is_scaled) for key, each in value.items())
-        return inner and (keeps_geometry or not _has(_PLACES, name))
+        return inner and (keeps_geometry or not has_word(_PLACES, name))
     if isinstance(value, list | np.ndarray) and len(np.atleast_1d(np.asarray(value, object))) > 1 and not keeps_planes:
         return False  # it may have an entry for each frame or channel
     if (verdict := _is_true_by_name(name, provenance, is_scaled)) is not None:
         return verdict
-    if _has(_RECORDING, name) or not _has_numbers(value):
+    if has_word(_RECORDING, name) or not _has_numbers(value):
         return True
-    if _has(_STATISTICS, name):
+    if has_word(_STATISTICS, name):
         return provenance.is_untouched
     # Nothing tells whether this number is about places or about values, so both have to be as they were.
     return provenance.pixels_stay and Keeps.SCALE in provenance.kept
@@ -69,11 +69,11 @@ def _is_true_by_name(name: str, provenance: Provenance, is_scaled: bool) -> bool
     verdicts = {
         _SCALING: Keeps.SCALE in kept and (keeps_geometry or not is_ambiguous),
         _UNIT: (Keeps.SCALE if is_scaled and not provenance.is_physical else Keeps.UNIT) in kept,
-        _VALUES: (Keeps.VALUES if _has("flag", name) else Keeps.SCALE) in kept,
+        _VALUES: (Keeps.VALUES if has_word("flag", name) else Keeps.SCALE) in kept,
         _MOSAIC: Keeps.DETAIL in kept and provenance.pixels_stay,
         _PLACES: keeps_geometry,
     }
-    return next((verdict for words, verdict in verdicts.items() if _has(words, name)), None)
+    return next((verdict for words, verdict in verdicts.items() if has_word(words, name)), None)
 
 
 def _has_numbers(value: Any) -> bool:

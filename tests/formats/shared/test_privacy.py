@@ -320,3 +320,15 @@ def test_the_text_of_a_png_that_gdal_has_copied_into_a_tiff(command, tool, choic
     command(f"crop 1 1 1 1 in.tif -o out.tif --metadata {choice}")
     with tifffile.TiffFile("out.tif") as result:
         assert re.findall(r'<Item name="([^"]+)">', result.pages[0].tags[42112].value) == kept
+
+
+@pytest.mark.parametrize(("place", "odd"), [("", ["Notes", "Source", "Zuhause"]), ("-a_ullr 0 9 9 0", [])])
+def test_any_other_text_that_gdal_has_copied_goes(command, tool, place, odd):
+    texts = PngImagePlugin.PngInfo()
+    for keyword in ("Location", "OwnerName", "Serial Number", "parameters", "Raw profile type app1", *odd):
+        texts.add_text(keyword, "SECRET")
+    texts.add_text("Creation Time", "at noon")
+    Image.fromarray(PIXELS).save("in.png", pnginfo=texts)
+    tool(f"gdal_translate -q {place} in.png in.tif")
+    command("convert in.tif -o out.tif")
+    assert b"SECRET" not in Path("out.tif").read_bytes() and b"at noon" in Path("out.tif").read_bytes()

@@ -41,6 +41,8 @@ def for_output(metadata: Metadata, choice: str | None) -> Metadata:
     found = exif.parsed(metadata.exif)
     packet = _xmp(metadata.xmp, keeps_all, has_moved) if metadata.xmp else _Packet()
     keywords = [content.partition(b"\0")[0].decode("latin-1") for _, content in metadata.texts]
+    is_map = bool(metadata.geo or metadata.grid)
+    keywords += [] if is_map else [dict(item.marks).get("name", "") for item in metadata.band_items]
     has_position = exif.GPS in found.tags or packet.had_position or any(re.search(_POSITION, each) for each in keywords)
     if packet.was_damaged:
         note("metadata", "left out XMP that is damaged; mend it with exiftool -all= -tagsfromfile @ -all:all")
@@ -57,7 +59,7 @@ def for_output(metadata: Metadata, choice: str | None) -> Metadata:
         return (keeps_all or key in allowed.IPTC) and not stale.in_iptc(key, value)
 
     def keeps_band_item(item: BandItem) -> bool:
-        return (keeps_all or safe.allows_band_item(item)) and not stale.in_band_item(item)
+        return (keeps_all or safe.allows_band_item(item, is_map=is_map)) and not stale.in_band_item(item)
 
     return metadata._replace(
         exif=found.keeping(entry_to_keep).packed(),

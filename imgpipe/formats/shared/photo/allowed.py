@@ -107,3 +107,5 @@ PNG_KEYWORDS = {
     *(b"creation time", b"create-date", b"modify-date"),
     *(b"make", b"model"),
 }
+# In lower case: what else GDAL's entries about a whole picture may be called. They say what its values mean.
+GDAL_NAMES = {"area_or_point", "scale", "scale_factor", "offset", "add_offset", "unit", "units", "wavelength"}

@@ -7,6 +7,7 @@ from imgpipe.formats.shared.metadata import BandItem
 from imgpipe.formats.shared.photo import allowed, exif, xmp
 from imgpipe.formats.shared.photo.exif import Entry
 from imgpipe.formats.shared.photo.xmp import Element, Name
+from imgpipe.formats.shared.vocabulary import has_word
 
 _COPYRIGHT = 33432
 # A lens's specification, of four fractions, is the longest.
@@ -17,8 +18,11 @@ _TEXTS = {
     exif.INTEROPERABILITY: allowed.INTEROPERABILITY_TEXTS,
 }
 _NUMBERS = {None: {exif.ORIENTATION: "Orientation"}, exif.DETAILS: allowed.DETAIL_NUMBERS}
-# GDAL's names for a picture's comment, for a PNG's XMP, and for the text in which exiftool puts a PNG's position.
-_PHOTO_TEXTS = r"comment$|XML[_:]com\.adobe\.xmp|GPS"
+# A map's own items may have any name. With these words, one is more likely the text of a picture that GDAL has copied.
+_PERSONAL = (
+    r"comments?|xmp|raw_profile|gps[a-z]*|location|address|street|city|owner|ownername|serial|serialnumber"
+    r"|e?mail|phone|user|username|host|hostname|^parameters$|^prompt$|^workflow$"
+)
 
 
 def exif_entry(directory: int | None, tag: int, entry: Entry) -> Entry | None:
@@ -74,14 +78,20 @@ def _text(element: Element, name: Name) -> Element | None:
     return Element(name, language, [], text) if text.strip() else None
 
 
-def allows_band_item(item: BandItem) -> bool:
-    """Judges an entry of GDAL's metadata. Those of a map stay, but GDAL also copies a photo's EXIF and text there."""
+def allows_band_item(item: BandItem, *, is_map: bool) -> bool:
+    """Judges an entry of GDAL's metadata, into which GDAL also copies a photo's EXIF and a PNG's text.
+
+    Such text cannot be told from other entries about the whole file. So, unless that is a map, only known names stay.
+    """
     marks = dict(item.marks)
-    if found := re.match(r"(?:exif|dng|xmp|iptc|photoshop|thumb)[_:](.*)", marks.get("name", ""), re.I):
+    name, domain = marks.get("name", ""), marks.get("domain", "").lower()
+    if found := re.match(r"(?:exif|dng|xmp|iptc|photoshop|thumb)[_:](.*)", name, re.I):
         return found[1] in allowed.EXIF_NAMES
-    if item.band is None and re.match(_PHOTO_TEXTS, marks.get("name", ""), re.I):
-        return False
-    return marks.get("domain", "").lower() not in ("exif", "xml:xmp", "iptc")
+    if item.band is not None or domain:
+        return domain not in ("exif", "xml:xmp", "iptc")
+    if is_map:
+        return not has_word(_PERSONAL, name)
+    return name.lower().replace("_", " ").encode() in allowed.PNG_KEYWORDS or name.lower() in allowed.GDAL_NAMES
 
 
 def profile(icc: bytes) -> bytes:
