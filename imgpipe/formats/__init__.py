@@ -30,7 +30,7 @@ from imgpipe.formats.shared.base import (
 from imgpipe.formats.shared.scaling import with_scaling
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import Array, Narrow, can_hold, stored, type_range
-from imgpipe.messages.errors import DataError
+from imgpipe.messages.errors import DataError, UsageError
 from imgpipe.messages.notes import ignored
 from imgpipe.storage.boxes import Mapped
 from imgpipe.storage.files import files_under
@@ -107,13 +107,31 @@ def is_folder_input(path: str) -> bool:
     return is_zarr_folder(split_member(path)[0])
 
 
+def _axes_of_pages(source: Input, layout: str | None) -> str:
+    """Gives the axes that a layout names for the pages of a TIFF that has several: tz for tzyx."""
+    has_pages = source.format.name == "tiff" and source.shape.frames > 1
+    return layout.partition("y")[0] if has_pages and layout and layouts.is_named(layout) else ""
+
+
 def _with_pages_named(source: Input, layout: str | None) -> Input:
-    """Gives the plain pages of a TIFF the axis that `--layout` names, as in zyx."""
-    has_plain_pages = source.format.name == "tiff" and source.shape.frames > 1 and not source.metadata.axes
-    if not has_plain_pages or layout not in ("zyx", "zyxc", "tyx", "tyxc"):
+    """Gives the plain pages of a TIFF the one axis that `--layout` names, as in zyx, and records if it is heeded."""
+    names, axes = _axes_of_pages(source, layout), source.metadata.axes
+    if not axes and (names in ("z", "t") or (names == "c" and source.shape.channels == 1)):
+        axes = ((names, source.shape.frames),)
+    if not names or names != "".join(name for name, _ in axes):
         return source
-    metadata = source.metadata._replace(axes=((layout[0], source.shape.frames),))
-    return source._replace(metadata=metadata, used=(*source.used, "layout"))
+    return source._replace(metadata=source.metadata._replace(axes=axes), used=(*source.used, "layout"))
+
+
+def _unfit_layout(source: Input, layout: str) -> UsageError:
+    """Gives the error for a layout that cannot name the pages of a TIFF."""
+    if source.metadata.is_stack_of_files:
+        cause = "cannot name the files of a stack; give --stack-along"
+    elif own := "".join(name for name, _ in source.metadata.axes):
+        cause = f"differs from the TIFF's own axes, {own.upper()}YX; leave it out, or convert to .npy and name its axes"
+    else:
+        cause = f"does not fit a TIFF that only states its {source.shape.frames} pages; give zyx or tyx"
+    return UsageError(f"--layout {layout} {cause}")
 
 
 def _as_given(source: Input, options: ReadOptions) -> Input:
@@ -186,9 +204,14 @@ def likely_readings(path: str) -> dict[str, Any]:
 def note_unused(
     options: ReadOptions, source: Input, used_elsewhere: Container[str] = (), size_advice: str = ""
 ) -> None:
-    """Notes each option for reading that was given, but that neither the input nor anything else heeded."""
+    """Notes each option for reading that was given, but that neither the input nor anything else heeded.
+
+    It refuses a layout that cannot name a TIFF's pages, since stages would then go along other axes than were meant.
+    """
     for name, value in options._asdict().items():
         if value is not None and name not in source.used and name not in used_elsewhere:
+            if name == "layout" and _axes_of_pages(source, value):
+                raise _unfit_layout(source, value)
             remedy = "leave it out" + (size_advice if name == "size" else "")
             ignored(f"--{name.replace('_', '-')}", f"on this {source.format.name.upper()} input; {remedy}")
 

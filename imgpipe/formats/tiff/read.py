@@ -30,7 +30,7 @@ from imgpipe.formats.shared.picture import (
 from imgpipe.formats.tiff import geo, stacks, tags
 from imgpipe.formats.tiff.colours import has_alpha, has_numbers, maximum_of, palette_in, true_pixels
 from imgpipe.formats.tiff.segments import Decoder, Segments
-from imgpipe.formats.tiff.series import Regrouping, Series, as_stored, series_of
+from imgpipe.formats.tiff.series import Regrouping, Series, as_named, as_stored, series_of
 from imgpipe.graph import build
 from imgpipe.graph import layout as layouts
 from imgpipe.graph.types import CHANNEL, FRAME, UINT8, Array, Box, Shape, can_hold, replaced
@@ -66,6 +66,8 @@ def read_tiff(file: File, name: str, options: ReadOptions) -> Contents:
             frames = sum(pixels.shape.frames for pixels in pages.pixels.values())
             series = as_stored(first, frames) if options.layout == AS_STORED else None
             series = series or series_of(tiff, first, list(pages.pixels), frames, name)
+            if options.layout and options.layout.find("y") > 1 and series == Series():
+                series = as_named(first, frames, options.layout) or series
             metadata = _metadata(tiff, first, series)._replace(has_scales=_has_scales(tiff, first))
             metadata = _with_palette(metadata, first, as_numbers=pages.as_numbers)
             if any(code in first.tags for code in tags.PHOTOGRAPHIC):

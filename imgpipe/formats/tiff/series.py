@@ -87,6 +87,16 @@ def as_stored(page: Any, frames: int) -> Series | None:
     return Series(axes=axes, regrouped=regrouped, has_colours=False)
 
 
+def as_named(page: Any, frames: int, layout: str) -> Series | None:
+    """Gives the array that tifffile saved with no names for its axes, if a layout such as tzyx fits it."""
+    names, sizes = layout.partition("y")[0], _shaped_facts(page).get("shape", ())
+    if len(sizes) != len(layout) or tuple(sizes[len(names) :][:2]) != (page.imagelength, page.imagewidth):
+        return None
+    axes = tuple(zip(names, sizes, strict=False))
+    series = Series() if math.prod(sizes[: len(names)]) == frames else as_stored(page, frames)
+    return series and series._replace(axes=axes)
+
+
 def _shaped_facts(page: Any) -> dict[str, Any]:
     """Gives the JSON description that tifffile wrote on a page, or an empty one."""
     text = page.shaped_description or ""
