@@ -8,7 +8,7 @@ import numpy as np
 from imgpipe.formats.shared.base import Input
 from imgpipe.graph import build
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import CHANNEL, FRAME, Array, Box, Y, replaced, whole
+from imgpipe.graph.types import CHANNEL, Array, Box
 from imgpipe.graph.validity import Validity, as_flags
 from imgpipe.jobs.destination import Destination
 from imgpipe.messages.notes import note
@@ -16,8 +16,7 @@ from imgpipe.pipeline import marking as markings
 from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.marking import Marking
 from imgpipe.storage.boxes import Reader, Writer
-
-_SAMPLED_FRAMES, _SAMPLED_VALUES = 4, 1 << 20
+from imgpipe.storage.scans import scanned
 
 
 def agreed(
@@ -45,18 +44,14 @@ def agreed(
         return composed.marked(marking), _with_marking(destination, Marking())
     holds_mask = chosen.holds_mask(each) and (validity.is_shared or colours == 1)
     if source and not (source.values.arriving or source.packing):
-        result = result._replace(sample=functools.partial(_sample_of, source.values))
+        result = result._replace(reaches=functools.partial(_reaches, source.values))
     marking = markings.for_marking_format(result, old, holds_mask=holds_mask)
     return composed.marked(marking), _with_marking(destination, marking)
 
 
-def _sample_of(values: Reader) -> Array:
-    """Reads the top of the last frame and of the first few, which may be the channels of a stack."""
-    shape = values.shape
-    rows = min(max(_SAMPLED_VALUES * shape.frames * shape.height // shape.size, 1), shape.height)
-    frames = sorted({*range(shape.frames)[:_SAMPLED_FRAMES], shape.frames - 1})
-    top = replaced(whole(shape), Y, (0, rows))
-    return np.concatenate([values.read(replaced(top, FRAME, (at, at + 1))) for at in frames])
+def _reaches(values: Reader, end: float) -> bool:
+    """Tells whether any value is at or beyond an end of a type, which is the highest if it is above 0."""
+    return any(piece.max().item() >= end if end > 0 else piece.min().item() <= end for _, piece in scanned(values))
 
 
 def _with_marking(destination: Destination, marking: Marking) -> Destination:

@@ -1,6 +1,6 @@
 """Decides how an output marks its missing pixels, and writes those marks into the result's graph.
 
-The choice follows from what the values can be, or at most from a sample of the input, so a job runs once and can go
+The choice follows from what the values can be, or at most from a look at the input, so a job runs once and can go
 in parts.
 """
 
@@ -37,8 +37,6 @@ from imgpipe.toolkit.checks import looked_at
 _WIDER = {1: INT16, 2: INT32, 4: INT64}
 # Computed floats often equal a small number, such as 0 or 1. A large one is as good as free.
 _SMALLEST_FREE_FLOAT = 256
-# An end of a type may mark what a warp left empty if no more than this share of the values has to make way for it.
-_MOST_MOVED = 0.01
 _ONLY_MOVED = Keeps.VALUES | Keeps.DETAIL
 
 
@@ -49,8 +47,8 @@ class Marking(NamedTuple):
     has_mask: bool = False
     wider_type: DType | None = None
     """A type that takes the place of the result's, since that has no value to spare."""
-    lost_in: str = ""
-    """The name of a format that cannot state the marks, though the input had them."""
+    loss: str = ""
+    """If the file cannot state the marks: the note to give once a pixel turns out to be missing."""
 
 
 class Unmarked(NamedTuple):
@@ -64,15 +62,16 @@ class Unmarked(NamedTuple):
     """Whether it is a map or an image of the sky, whose readers heed a nodata value."""
     may_widen: bool
     """Whether a wider type may take the place of `dtype`, to make room for a nodata value."""
-    sample: Callable[[], Array] | None = None
-    """Reads some of the input's values, if that can be done ahead."""
+    reaches: Callable[[float], bool] | None = None
+    """Tells whether any of the input's values is at or beyond an end of the type, if they can be read ahead."""
 
 
 def for_plain_format(result: Unmarked, old: Marking, name: str) -> Marking:
     """Gives the marking for a format that states none. Whole numbers keep the input's nodata value if they can."""
     if not is_integer(result.dtype) or old == Marking():
         return Marking()
-    return Marking(old.nodata if _is_held(result.dtype, old) else None, lost_in=name)
+    loss = f"{name} cannot mark missing pixels, so they pass for values; write .tiff"
+    return Marking(old.nodata if _is_held(result.dtype, old) else None, loss=loss)
 
 
 def for_marking_format(result: Unmarked, old: Marking, *, holds_mask: bool) -> Marking:
@@ -91,7 +90,8 @@ def for_marking_format(result: Unmarked, old: Marking, *, holds_mask: bool) -> M
     if holds_mask:
         return Marking(has_mask=True)
     if old == Marking() and not result.is_placed:
-        return Marking(_rarer_end(result))
+        loss = f"{result.dtype} has no value to spare for empty pixels, so they are a plain 0; give --out-dtype float32"
+        return Marking(loss=loss) if (end := _unused_end(result)) is None else Marking(end)
     if result.may_widen and result.content is not Content.PICTURE and result.dtype.itemsize in _WIDER:
         wider = _WIDER[result.dtype.itemsize]
         return Marking(type_range(wider).low, wider_type=wider)
@@ -123,19 +123,15 @@ def _spare_value(result: Unmarked) -> float | None:
     return (low + high) // 2 if spare is None and is_two_valued else spare
 
 
-def _rarer_end(result: Unmarked) -> float | None:
-    """Gives an end of the type for what a warp left empty, or None if both are in use. That is then a plain 0.
+def _unused_end(result: Unmarked) -> float | None:
+    """Gives an end of the type that no pixel of the input has, for what a warp left empty, if there is sure to be one.
 
     The low end is preferred, since programs that heed no nodata value then show a dark edge rather than a white one.
     """
-    if result.content in (Content.CLASSES, Content.MASK) or result.dtype.kind == "b":
+    has_levels = result.content not in (Content.CLASSES, Content.MASK) and result.dtype.kind != "b"
+    if not (has_levels and result.reaches and Keeps.SCALE in result.kept):
         return None
-    allowed = 0 if Keeps.VALUES in result.kept else _MOST_MOVED
-    if not (result.sample and Keeps.SCALE in result.kept):
-        return _ends(result.dtype)[0] if allowed else None
-    sample, (low, high) = result.sample(), type_range(result.dtype).ends
-    share, end = min((np.mean(sample <= low), low), (np.mean(sample >= high), high))
-    return end if share <= allowed else None
+    return next((end for end in type_range(result.dtype).ends if not result.reaches(end)), None)
 
 
 @cache.kept
@@ -152,12 +148,12 @@ def _marked(pixels: Node, flags: Node, marking: Marking, kept: Keeps) -> Node:
     """Fills the missing pixels. A valid one that equals the nodata value moves to the next value."""
     dtype, is_moved = pixels.dtype, _ONLY_MOVED in kept
     values = build.saturate(pixels, UINT8) if dtype.kind == "b" else pixels
-    if marking.lost_in:
-        flags = looked_at(flags, "a look for missing pixels", _note_lost, marking.lost_in)
+    if marking.loss:
+        flags = looked_at(flags, "a look for missing pixels", _note_lost, marking.loss)
     if marking.nodata is not None:
         nodata = as_stored(values.dtype, marking.nodata)
         fill: Node = build.scalar(nodata)
-        if not (is_moved or marking.lost_in) and _may_equal(values.range, nodata):
+        if not (is_moved or marking.loss) and _may_equal(values.range, nodata):
             values = keys.where(keys.equal(values, fill), build.scalar(_next_to(values.dtype, nodata)), values)
     elif is_integer(dtype) or marking.has_mask:
         fill = values if is_moved else build.scalar(0)  # what was only moved is copied, even where it is missing
@@ -175,6 +171,6 @@ def _next_to(dtype: DType, value: float) -> float:
     return nearer
 
 
-def _note_lost(device: ArrayDevice, flags: Array, name: str) -> None:
+def _note_lost(device: ArrayDevice, flags: Array, loss: str) -> None:
     if flags.any():
-        note("lost validity", f"{name} cannot mark missing pixels, so they pass for values; write .tiff")
+        note("lost validity", loss)

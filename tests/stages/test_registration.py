@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+import tifffile
 from scipy import fft, ndimage
 
 import imgpipe
@@ -246,6 +247,22 @@ def test_whole_numbers_keep_what_is_empty_out_of_a_later_projection(command, nam
     np.testing.assert_allclose(np.load("mean.npy").squeeze(), frames[0], atol=0.01 * frames.max() + 1)
     assert (np.load("mean.npy") == 0).any() == bool(offset)
     assert f"nodata: {marker}" in command(f"info {name}").stdout.decode()
+
+
+@pytest.mark.parametrize("method", ["nearest", "cubic"])
+@pytest.mark.parametrize(("rare", "marker"), [([0], "255"), ([255], "0"), ([0, 255], None)])
+def test_no_value_of_the_input_marks_what_is_empty(command, method, rare, marker):
+    """The rare values lie in one late frame, where a look at a few would miss them."""
+    frames = np.clip(views([move(0)] * 5 + [move(0, 3, 2), move(0)]) / 300, 60, 190).astype("uint8")
+    for at, value in enumerate(rare):
+        frames[4, 40 + 10 * at : 43 + 10 * at, 50:53] = value
+    np.save("in.npy", frames)
+    notes = command(f"align in.npy --layout tyx --method {method} -o out.tif").notes
+    command(f"align in.npy --layout tyx --method {method} -o plain.npy")
+    with tifffile.TiffFile("out.tif") as result:
+        assert result.pages[0].tags.valueof(42113) == marker
+        np.testing.assert_array_equal(result.asarray()[:, 8:-8, 8:-8], np.load("plain.npy")[:, 8:-8, 8:-8])
+    assert ["float32" in each for each in notes] == ([] if marker else [True])
 
 
 def test_the_explanation_says_that_the_border_is_missing(command):
