@@ -27,7 +27,9 @@ def moves(command, frames, options):
     return numbers if numbers.shape[1] == 2 else numbers.reshape(-1, 2, 3) @ [middle, middle, 1] - middle
 
 
-@pytest.mark.parametrize(("blur", "side", "degrees"), [(3, 256, 1), (8, 256, 1), (8, 256, 2), (3, 96, 2)])
+@pytest.mark.parametrize(
+    ("blur", "side", "degrees"), [(3, 256, 0.3), (3, 128, 0.5), (3, 256, 1), (8, 256, 1), (8, 256, 2), (3, 96, 2)]
+)
 def test_a_slight_turn_of_a_smooth_scene_is_no_shift(device, blur, side, degrees):
     scene, corner = texture(blur), (400 - side) // 2
     pair = (scene, ndimage.rotate(scene, degrees, reshape=False))
@@ -87,3 +89,14 @@ def test_it_takes_two_beads_to_tell_a_turn(command, device):
     with pytest.raises(ValueError, match="too few features"):
         imgpipe.align(beads((110, 170)), model="rigid", layout="tyx", device=device)
     np.testing.assert_allclose(moves(command, beads((110, 170), (200, 90)), "--model rigid")[1], (3, -2), atol=0.1)
+
+
+def test_cells_that_each_go_their_own_way_are_no_turn(command):
+    random, grid = np.random.default_rng(0), np.arange(512)
+    places, drift = random.uniform(0, 512, (30, 2)), np.arange(6)[:, None] * [1.5, -1]
+    frames = []
+    for shift in drift:
+        moved = places + shift + random.normal(0, 0.7, places.shape)
+        across, down = (np.exp(-((grid - moved[:, [axis]]) ** 2) / 32) for axis in (0, 1))
+        frames.append(random.poisson(100 + 800 * down.T @ across))
+    np.testing.assert_allclose(moves(command, np.array(frames, "float32"), ""), -drift, atol=0.6)

@@ -22,6 +22,9 @@ _DOUBTFUL, _DOUBTFUL_MISS = 0.9, 0.28
 _FAINT, _SPREAD = 0.2, 4
 # A shift is wrong if it misses a corner by more than this many pixels, and by this share of the diagonal.
 _MOST_MISSED, _MOST_MISSED_SHARE = 1, 0.005
+# It is also wrong if it misses one by this many pixels, and by this many standard errors. That takes a scene which has
+# moved as a whole: cells that each go their own way can look like a slight turn, but not so exactly.
+_SURELY_MISSED, _SURE_ERRORS = 0.5, 24
 # A rigid matrix is wrong if an affine one would surely move a corner this many pixels further.
 _MOST_MISFIT = 1
 # Volumes that lie no further apart along Z than this have the same mean.
@@ -105,7 +108,7 @@ class Finder:
         matrices = np.tile(np.eye(4), (len(planes), 1, 1))
         matrices[:, :2, 3] = peaks.places[:, ::-1]
         # A smooth scene loses little of its score by a turn.
-        expected = np.maximum(_DOUBTFUL, 1 - peaks.sharpness * (_DOUBTFUL_MISS * self._most_missed) ** 2)
+        expected = np.maximum(_DOUBTFUL, 1 - peaks.sharpness * (_DOUBTFUL_MISS * _SURELY_MISSED) ** 2)
         is_doubtful = ~peaks.is_there | (peaks.scores < expected * peaks.best_scores)
         faults = self._faults_of(peaks, planes, is_doubtful) if is_doubtful.any() else [""] * len(planes)
         return Moves(matrices, peaks.scores, faults)
@@ -117,11 +120,12 @@ class Finder:
         """
         guesses, corners = np.tile(np.eye(3), (len(planes), 1, 1)), corners_of(planes.shape[Y:])
         guesses[:, :2, 2] = peaks.places[:, ::-1]
-        fit = self._matrices.found_near(planes, guesses, is_doubtful, self._most_missed / 10)
+        fit = self._matrices.found_near(planes, guesses, is_doubtful, _SURELY_MISSED / _SURE_ERRORS)
         matches, moved = self._matrices.matches(fit), (fit.matrices @ corners - corners)[:, :2]
         shifts = np.where(peaks.is_there[:, None], guesses[:, :2, 2], moved.mean(2))
-        missed = np.linalg.norm(moved - shifts[..., None], axis=1).max(1) - 3 * fit.errors
-        is_no_shift = matches & (missed > self._most_missed)
+        missed = np.linalg.norm(moved - shifts[..., None], axis=1).max(1)
+        is_sure = missed > np.maximum(_SURELY_MISSED, _SURE_ERRORS * fit.errors)
+        is_no_shift = matches & (is_sure | (missed - 3 * fit.errors > self._most_missed))
         is_one_spot = ~matches & (peaks.scores < _FAINT * peaks.best_scores) & (fit.agreements < _SPREAD)
         faults: list[str] = np.select([is_no_shift, ~peaks.is_there | is_one_spot], [_NO_SHIFT, _NO_MATCH], "").tolist()
         return faults
