@@ -12,6 +12,7 @@ import math
 import numbers
 import operator
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -228,9 +229,9 @@ class AnySize:
     """Keeps the results of work on pictures of some kinds, and gives them for any size. Threads may share it."""
 
     def __init__(self) -> None:
-        self._results: dict[Hashable, Any] = {}
+        self._results = OrderedDict[Hashable, Any]()
         # A recording that failed is None.
-        self._recordings: dict[Hashable, list[_Recording | None]] = {}
+        self._recordings = OrderedDict[Hashable, list[_Recording | None]]()
 
     def result(self, kind: Hashable, size: Sequence[int], work: Callable[[int, int], _Result]) -> _Result:
         """Gives `work(height, width)`, which may depend on nothing but the `kind` and that size."""
@@ -257,8 +258,11 @@ class AnySize:
         return new and new.replayed(height, width)
 
 
-def _keep(kept: dict[Hashable, Any], key: Hashable, value: object) -> None:
-    """Adds a value to a cache, which is emptied first if it is full."""
-    if len(kept) >= _MOST_KEPT:
-        kept.clear()
+def _keep(kept: OrderedDict[Hashable, Any], key: Hashable, value: object) -> None:
+    """Adds a value to a cache, in the place of the oldest if it is full.
+
+    Python searches for garbage whenever its objects have grown in number, so that number is held steady.
+    """
     kept[key] = value
+    if len(kept) > _MOST_KEPT:
+        kept.popitem(last=False)

@@ -15,7 +15,6 @@ from imgpipe.graph import layout as layouts
 from imgpipe.graph.arrays import ArrayDevice
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.types import (
-    CHANNEL,
     FRAME,
     Array,
     Box,
@@ -339,7 +338,7 @@ class FilledLater(Reader):
     def __init__(self, array: Array, fill: Callable[[], object]) -> None:
         self._array, self.shape, self.dtype = array, Shape(*array.shape), array.dtype
         # A picture that is seen turned is better copied once than read where it lies.
-        self.is_in_memory = self.is_random_access = np.moveaxis(array, CHANNEL, -1).flags.c_contiguous
+        self.is_in_memory = self.is_random_access = layouts.in_layout(array, "nkhwc").flags.c_contiguous
         self._fill: Callable[[], object] | None = fill
         self._lock = threading.Lock()
 

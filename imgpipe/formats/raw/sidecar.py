@@ -21,7 +21,8 @@ def path_of(path: str) -> str:
 
 def exists(path: str) -> bool:
     """Tells whether the file at `path` has a sidecar of ours. Other programs also put JSON beside raw files."""
-    if not os.path.isfile(path_of(path)):
+    # Most files have none, and `access` says so without an exception.
+    if not (os.access(path_of(path), os.F_OK) and os.path.isfile(path_of(path))):
         return False
     with open(path_of(path), "rb") as file:
         return _FORMAT.encode() in file.read(4096)
