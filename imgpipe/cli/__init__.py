@@ -11,6 +11,7 @@ from importlib import import_module
 import click
 
 import imgpipe
+from imgpipe.cli.help_option import HELP
 from imgpipe.cli.terminal import escaping_all_text
 from imgpipe.machine.system import has_stray_quote, quoted
 from imgpipe.messages.errors import describe, with_advice
@@ -30,6 +31,9 @@ _OTHER_COMMANDS = {
 
 class _Commands(click.Group):
     """Finds each command by its name, and lists them all in the help."""
+
+    def get_help_option(self, ctx: click.Context) -> click.Option:
+        return HELP
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*sorted(all_stages()), *_OTHER_COMMANDS]
@@ -85,7 +89,7 @@ def main_command() -> click.Group:
             "  imgpipe run 'blur --sigma 1 | sobel --magnitude' photos/ -o edges/"
         ),
         params=[version],
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+        context_settings={"max_content_width": 110},
     )
 
 

@@ -1,5 +1,6 @@
 """Defines the options that commands share, in the sections in which help shows them."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,6 +9,7 @@ import click
 
 from imgpipe import formats
 from imgpipe.backends.choice import DEVICES
+from imgpipe.cli.help_option import HELP
 from imgpipe.formats.index import ENTRIES
 from imgpipe.formats.shared.base import ALL_FRAMES, EncodeOptions, ReadOptions, extension
 from imgpipe.formats.shared.coding import LOSSLESS
@@ -77,15 +79,28 @@ class Command(StageCommand):
         super().__init__(name, callback=callback, params=params, help=text)
         self.example = example
 
+    def get_help_option(self, ctx: click.Context) -> click.Option:
+        return HELP
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Spells out -o and -q. Click would first look among the long options, and import difflib for a hint."""
+        """Parses the words as Click does, but spares it the work that would be a good part of a small job's."""
         known, args = {name for each in self.params for name in each.opts}, list(args)
+        named = {word.partition("=")[0] for word in args if word.startswith("-") and word != "-"}
+        if named <= known - {"--help-all"} and not ctx.resilient_parsing:  # no help, hint or completion needs the rest
+            self._leave_out_all_but(named, ctx)
+        # For -o and -q, Click would first look among the long options, and import difflib for a hint.
         for short, long in (("-q", "--quiet"), ("-o", "--output")):
             if short in args[1:] and short in known and "--" not in args:
                 at = args.index(short, 1)
                 if not args[at - 1].startswith("-") or args[at - 1] == "--quiet":  # so it is no option's value
                     args[at] = long
         return super().parse_args(ctx, args)
+
+    def _leave_out_all_but(self, flags: set[str], ctx: click.Context) -> None:
+        """Takes away each `Option` that has none of these flags, and gives it the value of one that was not given."""
+        unnamed = {each for each in self.params if isinstance(each, Option) and flags.isdisjoint(each.opts)}
+        self.params = [each for each in self.params if each not in unnamed]
+        ctx.params.update({each.name or "": False if each.is_flag else None for each in unnamed})
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Example"):
@@ -298,10 +313,10 @@ def path_argument(name: str, metavar: str, count: int) -> click.Argument:
     def expanded(context: click.Context, parameter: click.Parameter, paths: Any) -> Any:
         return tuple(path for each in paths for path in system.expanded(each)) if count < 0 else paths
 
-    kind = click.Path(readable=False, allow_dash=True)
-    return click.Argument([name], nargs=count, metavar=metavar, type=kind, callback=expanded)
+    return click.Argument([name], nargs=count, metavar=metavar, callback=expanded, shell_complete=completing(PATH))
 
 
+@functools.cache
 def job_parameters() -> list[click.Parameter]:
     """Builds the inputs' argument and all the shared options, which every filtering command has."""
     return [

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgpipe import formats, stages
+from imgpipe import cli, formats, stages
 from imgpipe.formats.index import ENTRIES
 from imgpipe.machine import cuda_driver
 from imgpipe.stages.index import STAGES_BY_MODULE
@@ -152,3 +152,16 @@ def test_a_small_job_imports_no_planner_and_no_kernels_on_whole_arrays():
     seen = watched("sobel a.bin --size 8x8 -o out/ -q")
     unneeded = {"imgpipe.plan.compile", "imgpipe.graph.warps", "imgpipe.backends.cpu.routines", "fractions", "difflib"}
     assert seen["status"] == 0 and not unneeded.intersection(seen["modules"])
+
+
+def test_a_command_looks_for_no_translation(inputs):
+    untranslated = "import gettext; gettext.find = None; "
+    assert watched("sobel a.bin --size 30x30 -o out/", untranslated + COMMAND)["status"] == 0
+
+
+@pytest.mark.parametrize("words", ["", "a.png --quality=80 --json -o -", "-r in -j 2 -q --name {stem}.png"])
+def test_options_that_are_not_named_have_the_values_that_click_gives_them(words):
+    def parsed(**settings):
+        return cli.main_command().get_command(None, "run").make_context("run", words.split(), **settings).params
+
+    assert parsed() == parsed(resilient_parsing=True)  # as for a completion, Click then goes through every option
