@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import math
-import os
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -34,7 +33,7 @@ from imgpipe.pipeline.compose import Composed
 from imgpipe.pipeline.marking import Marking
 from imgpipe.run.executor import Executor
 from imgpipe.storage.boxes import InMemory, Reader, Stacked, Writer
-from imgpipe.storage.files import temporary_file
+from imgpipe.storage.files import is_device_or_pipe, temporary_file
 from imgpipe.storage.flat import FlatFile, Geometry
 from imgpipe.toolkit import alpha as alphas
 from imgpipe.toolkit import packing
@@ -83,8 +82,7 @@ class _Result(NamedTuple):
 def with_good_input_first(runner: Preparer, item: Item) -> Item:
     """Moves the first input that suits the chain to the front, since a job is planned by the input there."""
     for index, path in enumerate(paths := item.paths):
-        file = split_member(path)[0]
-        is_stream = path == STDIN or (os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)))
+        is_stream = path == STDIN or is_device_or_pipe(split_member(path)[0])
         with contextlib.suppress(DataError, UsageError, OSError), notes.gathered():
             if not is_stream:  # that can be read only once
                 with formats.open_input(path, runner.job.read) as source:

@@ -109,8 +109,8 @@ class _Outputs:
     def other_writer_of(self, item: Item) -> Item | None:
         """Finds another input that has this one among its outputs, whether or not their names clash."""
         name = self._real.of(item.path)
-        others = (other for other in self._candidates(name) if other != item and not is_stream(other.path))
-        return next((other for other in others if other.path != STDIN and name in self._names_written_by(other)), None)
+        others = _readable_again(self._candidates(name))
+        return next((other for other in others if other != item and name in self._names_written_by(other)), None)
 
     def follow_links(self, items: list[Item]) -> None:
         """Opens the inputs whose outputs are links, or are linked to, since those may be one file.
@@ -121,7 +121,7 @@ class _Outputs:
         entries = (entry for folder in self._folders for entry in entries_in(folder, with_subfolders=has_subfolders))
         for count, entry in enumerate(entries):
             if count > NAMES_AN_INPUT * len(items):
-                for item in (item for item in items if not is_stream(item.path)):
+                for item in _readable_again(items):
                     self._open(item)
                 return
             if not entry.is_symlink():
@@ -176,7 +176,7 @@ def refusals(runner: Runner, items: list[Item]) -> list[str]:
     One that is named otherwise is refused in its turn.
     """
     paths_by_kind: dict[str, Callable[[Item], list[str]]] = {}
-    for item in (item for item in items if item.path != STDIN and not is_stream(item.path)):
+    for item in _readable_again(items):
         kind, record = os.path.splitext(item.file)[1], runner.guard.record_for(item)
         if paths_of := paths_by_kind.get(kind):
             entries = (record.entry_of(path) for path in paths_of(item) if os.path.exists(path))
@@ -203,13 +203,18 @@ def _named_like(model: Destination, write: WriteOptions) -> Callable[[Item], lis
 def idle_options(runner: Runner, items: list[Item]) -> frozenset[str] | None:
     """Gives the kinds of note for options that have no effect on any input, or None if no input can be read."""
     idle: frozenset[str] | None = None
-    for item in (item for item in items if item.path != STDIN and not is_stream(item.path)):
+    for item in _readable_again(items):
         with contextlib.suppress(ImgpipeError, OSError), notes.gathered() as noted, runner.prepared(item):
             kinds = frozenset(each.kind for each in noted if each.kind.startswith(notes.IGNORED))
             idle = kinds if idle is None else idle & kinds
         if idle == frozenset():
             break
     return idle
+
+
+def _readable_again(items: list[Item]) -> Iterator[Item]:
+    """Yields the inputs that may be opened for a look before their turn. A pipe can be read only once."""
+    return (item for item in items if item.path != STDIN and not is_stream(item.path))
 
 
 def _clash(item: Item, other: Item, path: str) -> UsageError:

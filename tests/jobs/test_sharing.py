@@ -80,6 +80,12 @@ def test_groups_hold_every_input_once():
     assert [item for group, _ in listing.bundles(items, 2, one_by_one=False) for item in group] == items
 
 
+def test_what_may_be_a_pipe_ends_its_bundle():
+    items = [listing.Item(f"{index}") for index in range(160)]
+    bundles = listing.bundles(items, 2, one_by_one=False, weigh=lambda item: item.path not in ("3", "4"))
+    assert [len(bundle) for bundle, _ in bundles][:3] == [4, 1, 10]
+
+
 def test_time_outside_every_phase_is_planning(monkeypatch):
     monkeypatch.setattr("imgpipe.run.timings.perf_counter", itertools.count().__next__)
     timings = Timings()

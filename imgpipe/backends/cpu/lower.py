@@ -64,7 +64,9 @@ def _strides_before(members: list[Node]) -> dict[Node, tuple[int, int]] | None:
 
     It is empty if no member has a stride.
     """
-    own = {node: node.stride for node in members if isinstance(node, Window) and node.stride != (1, 1)}
+    own: dict[Node, tuple[int, int]] = {
+        node: node.stride for node in members if isinstance(node, Window) and node.stride != (1, 1)
+    }
     strides: dict[Node, tuple[int, int]] = {}
     for node in reversed(members) if own else ():
         later, more = strides.get(node, (1, 1)), own.get(node, (1, 1))
