@@ -100,7 +100,10 @@ class FlatFile(Reader, Writer):
             return values
         for offset, data in self.geometry.runs(box, values):
             self.file.read_at(offset, data)
-        return values if self.geometry.dtype.isnative else values.byteswap(inplace=True)
+        if not self.geometry.dtype.isnative:  # a cast is several times as quick as `byteswap`
+            flat = layouts.in_layout(values, self.layout).reshape(-1)
+            flat[...] = flat.view(self.geometry.dtype)
+        return values
 
     def _pick(self, box: Box, values: Array, slowest: int) -> None:
         """Copies a box into `values` from a mapping of the file.
