@@ -4,17 +4,31 @@ A file may hold several pictures, each with its header.
 """
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.formats.shared.base import Output, objection
+from imgpipe.formats.shared.base import Origin, Output, ReadOptions, objection
 from imgpipe.formats.shared.coding import Coding, in_fewest_bits
 from imgpipe.formats.shared.metadata import Metadata
-from imgpipe.formats.shared.picture import Budget, Picture, WholePicture, cut_short, from_cmyk, lower_white, stretched
-from imgpipe.graph.types import Array, DType, Shape
+from imgpipe.formats.shared.picture import (
+    Budget,
+    Contents,
+    Picture,
+    WholePicture,
+    cut_short,
+    from_cmyk,
+    lower_white,
+    stretched,
+)
+from imgpipe.graph import layout as layouts
+from imgpipe.graph.types import Array, Box, DType, Shape
 from imgpipe.messages.errors import DataError
 from imgpipe.messages.notes import note
+from imgpipe.storage.boxes import Forwarding, Writer
+from imgpipe.storage.files import File
+from imgpipe.storage.flat import FlatFile, Geometry
 
 _WORDS = ("uint8", "uint16")
 # The types and channels of the members that an extension names.
@@ -28,6 +42,9 @@ _MEMBERS = {
 _NUMBER = rb"(?:\s|#[^\r\n]*[\r\n])+([-+.\deE]+)"
 _COMMENT = rb"#[^\r\n]*"
 _PAM_KINDS = ("GRAYSCALE", "GRAYSCALE_ALPHA", "RGB", "RGB_ALPHA")
+# A smaller file is quicker to read whole.
+_LARGE_BYTES = 1 << 22
+_HEADER_BYTES = 1 << 16
 
 
 class _Header(NamedTuple):
@@ -65,6 +82,10 @@ class Pnm(WholePicture):
         member = {"f": "pfm", "b": "pbm"}.get(dtype.kind, "pam") if ext == "pnm" else ext
         return objection(ext, shape, dtype, has_alpha, *_MEMBERS[member])
 
+    def read(self, origin: Origin, options: ReadOptions) -> Contents:
+        values = _plain_rows(origin.held, options) if isinstance(origin.held, File) else None
+        return Contents(values, False, Metadata()) if values else super().read(origin, options)
+
     def decode(self, data: memoryview, budget: Budget) -> tuple[Picture, int]:
         header = _header(data)
         budget.check(header.shape[0] * header.shape[1])
@@ -92,29 +113,71 @@ class Pnm(WholePicture):
 
     def encode(self, picture: Picture, output: Output) -> bytes:
         pixels = in_fewest_bits(picture.pixels, output.coding) if output.ext in ("pbm", "pnm") else picture.pixels
-        _, height, width, channels = pixels.shape
-        largest = self.white_for(output) if pixels.dtype.kind == "u" else 0
+        header = self._header_for(output, pixels.dtype)
         if pixels.dtype.kind == "b":
-            header, pixels = f"P4\n{width} {height}\n", np.packbits(~pixels, 2)
+            pixels = np.packbits(~pixels, 2)
         elif pixels.dtype.kind == "f":
-            header = f"P{'f' if channels == 1 else 'F'}\n{width} {height}\n1.0\n"
             pixels = pixels[:, ::-1]
+        stored = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
+        return b"".join(piece for frame in stored for piece in (header, frame.data))
+
+    def direct_writer(self, file: File, output: Output) -> Writer | None:
+        if output.shape.frames > 1 or output.dtype.kind != "u" or output.coding.is_one_bit:
+            return None
+        file.append(header := self._header_for(output, output.dtype))
+        geometry = Geometry.of(output.shape, output.dtype.newbyteorder(">"), "hwc", len(header))
+        return _Shown(FlatFile(file, geometry), lambda pixels: self.as_shown(pixels, output))
+
+    def _header_for(self, output: Output, dtype: DType) -> bytes:
+        """Gives the header of each of an output's pictures, whose samples are stored as this type."""
+        _, _, channels, height, width = output.shape
+        if dtype.kind == "b":
+            header = f"P4\n{width} {height}\n"
+        elif dtype.kind == "f":
+            header = f"P{'f' if channels == 1 else 'F'}\n{width} {height}\n1.0\n"
         elif output.ext == "pam" or channels in (2, 4):
-            sizes = f"WIDTH {width}\nHEIGHT {height}\nDEPTH {channels}\nMAXVAL {largest}"
+            sizes = f"WIDTH {width}\nHEIGHT {height}\nDEPTH {channels}\nMAXVAL {self.white_for(output)}"
             header = f"P7\n{sizes}\nTUPLTYPE {_PAM_KINDS[channels - 1]}\nENDHDR\n"
         else:
-            header = f"P{5 if channels == 1 else 6}\n{width} {height}\n{largest}\n"
-        stored = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
-        return b"".join(piece for frame in stored for piece in (header.encode(), frame.data))
+            header = f"P{5 if channels == 1 else 6}\n{width} {height}\n{self.white_for(output)}\n"
+        return header.encode()
 
 
 FORMAT = Pnm()
 
 
+class _Shown(Forwarding):
+    """Passes pixels on as `shown` gives them."""
+
+    def __init__(self, target: Writer, shown: Callable[[Array], Array]) -> None:
+        super().__init__(target)
+        self._shown = shown
+
+    def write(self, box: Box, values: Array) -> None:
+        self.target.write(box, self._shown(values))
+
+
+def _plain_rows(file: File, options: ReadOptions) -> FlatFile | None:
+    """Gives a reader of a large PGM or PPM of one picture whose samples need no check or scaling, and else None."""
+    if file.length < _LARGE_BYTES:
+        return None
+    try:
+        header = _header(memoryview(file.bytes_at(0, _HEADER_BYTES)))
+    except (ValueError, KeyError):  # reading it whole finds the end of a longer header, or says what is wrong
+        return None
+    if header.kind not in b"56" or header.largest not in (255, 65535):
+        return None
+    geometry = Geometry.of(layouts.to_shape(header.shape, "hwc"), _stored_type(header), "hwc", header.length)
+    if geometry.end != file.length:
+        return None
+    Budget(file.length, options.max_pixels).check_limit(header.shape[0] * header.shape[1])
+    return FlatFile(file, geometry)
+
+
 def _header(data: memoryview) -> _Header:
     kind = bytes(data[1:2])
     if kind == b"7":
-        found = re.match(rb"P7(\s.*?\s)ENDHDR\r?\n", data[: 1 << 16], re.S)
+        found = re.match(rb"P7(\s.*?\s)ENDHDR\r?\n", data[:_HEADER_BYTES], re.S)
     else:
         found = re.match(
             b"P." + _NUMBER * (2 if kind in b"14" else 3) + (rb"\s*?[\r\n]" if kind in b"Ff" else rb"\s"), data

@@ -9,7 +9,7 @@ from imgpipe.graph.types import Array
 from imgpipe.machine import memory, system
 from imgpipe.messages.errors import DataError
 from imgpipe.storage.boxes import InMemory, Writer
-from imgpipe.storage.files import Sink
+from imgpipe.storage.files import File, Sink
 
 
 class EncodedWhole(Format):
@@ -18,8 +18,14 @@ class EncodedWhole(Format):
     def create(self, sink: Sink, output: Output, beside: Callable[[str], Sink]) -> Writer:
         if 2 * output.shape.size * output.dtype.itemsize > system.total_memory_bytes():
             raise DataError(f"{output.shape} is too large to encode in memory; check the sizes, or write raw or .npy")
+        if isinstance(sink, File) and (writer := self.direct_writer(sink, output)):
+            return writer
         memory.claim("encoded", int(self.copies * output.shape.size * output.dtype.itemsize))
         return _Gathered(self, sink, output)
+
+    def direct_writer(self, file: File, output: Output) -> Writer | None:
+        """Gives a writer that puts each box in its place in the file, if this output needs no gathering."""
+        return None
 
     @abstractmethod
     def write(self, sink: Sink, values: Array, output: Output) -> None:
