@@ -36,10 +36,14 @@ class Npy(Format):
     def open(self, origin: Origin, options: ReadOptions) -> Input:
         if not self.starts(origin.head):
             raise self.impostor()
+        return self.open_part(origin, options)
+
+    def open_part(self, origin: Origin, options: ReadOptions, end: int | None = None) -> Input:
+        """Opens the array that starts at the input's present position. In a file, it may `end` before that does."""
         sizes, fortran, dtype = read_header(origin.held)
         layout, folded_sizes, frames = layouts.folded(sizes, options.layout, is_operand=origin.operand)
         shape = build.checked(layouts.to_shape(folded_sizes, layout))
-        data, offset = find_data(origin.held, sizes, dtype)
+        data, offset = find_data(origin.held, sizes, dtype, end)
         values = flat_reader(data, Geometry.of(shape, dtype, layout[::-1] if fortran else layout, offset))
         return Input(
             self,
@@ -107,10 +111,12 @@ def read_header(held: File | Pipe) -> tuple[tuple[int, ...], bool, DType]:
     return sizes, fortran, dtype
 
 
-def find_data(held: File | Pipe, sizes: tuple[int, ...], dtype: DType) -> tuple[File | Array, int]:
+def find_data(
+    held: File | Pipe, sizes: tuple[int, ...], dtype: DType, end: int | None = None
+) -> tuple[File | Array, int]:
     """Gives the file or array with the values after the header, and their offset there. Their length has to fit."""
     needed = math.prod(sizes) * dtype.itemsize
-    data, end = (held, held.length) if isinstance(held, File) else held.hold(needed + 1)
+    data, end = (held, end or held.length) if isinstance(held, File) else held.hold(needed + 1)
     offset = held.stream.tell() if isinstance(held, File) else 0
     if end - offset != needed:
         remedy = "the file is cut short, so get it again" if end - offset < needed else "save one array in each file"
