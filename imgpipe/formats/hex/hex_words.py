@@ -20,11 +20,13 @@ _COMMENT = rb"(?s)//[^\n]*|/\*.*?(\*/|\Z)"
 _WORD = rb"@?(?:0[xX](?=[0-9a-fA-F]))?[0-9a-fA-F][0-9a-fA-F_]*"
 _UNKNOWN_WORD = rb"[0-9a-fA-F_]*[xXzZ?][0-9a-fA-FxXzZ?_]*"
 _DIGITS = np.frombuffer(b"0123456789abcdef", UINT8)
-# What each character is worth. Two further values stand for a digit of unknown bits, and for no digit.
-_UNKNOWN_DIGIT, _NO_DIGIT = 16, 17
+# What each character is worth. Three further values stand for a digit of unknown bits, for no digit, and for a gap.
+_UNKNOWN_DIGIT, _NO_DIGIT, _GAP = 16, 17, 18
 _VALUES = np.full(256, _NO_DIGIT, UINT8)
 _VALUES[_DIGITS] = _VALUES[np.frombuffer(b"0123456789ABCDEF", UINT8)] = range(16)
 _VALUES[np.frombuffer(b"xXzZ?", UINT8)] = _UNKNOWN_DIGIT
+_VALUES[np.frombuffer(b" \t\n\r\v\f", UINT8)] = _GAP
+_MOST_DIGITS = 16
 # The states of a word. One such as 0x5 is doubtful: it has a prefix, unless a simulator wrote x for its second digit.
 _UNKNOWN, _PLAIN, _PREFIXED, _DOUBTFUL = range(4)
 
@@ -132,27 +134,34 @@ def runs(held: File | Pipe, simulated_digits: int | None) -> Iterator[Run]:
                 word = list(re.finditer(rb"\S+", stretch[0]))[index + 1 if stretch[0].startswith(b"@") else index]
                 return first_line + stretch.string.count(b"\n", 0, stretch.start() + word.start())
 
-            words, address = stretch[0].split(), None
-            if stretch[0].startswith(b"@"):
-                address, _ = _number(words.pop(0), functools.partial(line_of, -1), None)
+            words, address = stretch[0], None
+            if found := re.match(rb"@\S*", words):
+                address, _ = _number(found[0], functools.partial(line_of, -1), None)
+                words = words[found.end() :]
             if words or address is not None:
                 yield Run(address, *_numbers(words, line_of, simulated_digits), line_of)
 
 
-def _numbers(words: list[bytes], line_of: Callable[[int], int], simulated_digits: int | None) -> tuple[Array, Array]:
-    """Gives the values and the states of words, as `_number` does."""
-    numbers, states, odd = np.zeros(len(words), np.uint64), np.full(len(words), _PLAIN, UINT8), np.arange(len(words))
-    if words and len(words[0]) <= 16 and len(set(map(len, words))) == 1:  # as simulators write them
-        columns = _VALUES[np.frombuffer(b"".join(words), UINT8).reshape(len(words), -1).T].copy()
-        for column in columns:
-            numbers = numbers << 4 | column
-        is_odd = columns.max(0) >= _UNKNOWN_DIGIT
-        if simulated_digits:
-            is_unknown = (columns == _UNKNOWN_DIGIT).all(0)
-            numbers[is_unknown], states[is_unknown], is_odd[is_unknown] = 0, _UNKNOWN, False
-        odd = np.flatnonzero(is_odd)
-    for index in odd.tolist():
-        numbers[index], states[index] = _number(words[index], functools.partial(line_of, index), simulated_digits)
+def _numbers(text: bytes, line_of: Callable[[int], int], simulated_digits: int | None) -> tuple[Array, Array]:
+    """Gives the values and the states of a text's words, as `_number` does. Those of plain digits go all at once."""
+    values = np.frombuffer((b" %b " % text).translate(_VALUES.data), UINT8)
+    is_gap = values == _GAP
+    starts, ends = (is_gap[1:] != is_gap[:-1]).nonzero()[0].reshape(-1, 2).T
+    lengths = ends - starts
+    numbers, states = np.zeros(len(ends), np.uint64), np.full(len(ends), _PLAIN, UINT8)
+    is_odd, unknown_digits = lengths > _MOST_DIGITS, np.zeros(len(ends), UINT8)
+    for place in reversed(range(min(lengths.max(initial=0), _MOST_DIGITS))):
+        digits = values.take(ends - place, mode="clip") * (lengths > place)
+        numbers <<= 4
+        numbers |= digits
+        is_odd |= digits >= _UNKNOWN_DIGIT
+        unknown_digits += digits == _UNKNOWN_DIGIT
+    if simulated_digits:
+        is_unknown = unknown_digits == lengths
+        numbers[is_unknown], states[is_unknown], is_odd[is_unknown] = 0, _UNKNOWN, False
+    for index in is_odd.nonzero()[0].tolist():
+        word = text[starts[index] : ends[index]]
+        numbers[index], states[index] = _number(word, functools.partial(line_of, index), simulated_digits)
     return numbers, states
 
 
