@@ -46,7 +46,7 @@ class Avif(WholePicture):
         with image:
             budget.check(image.width * image.height * image.n_frames)
             info, (width, height), count = image.info, image.size, image.n_frames
-            durations = pillow.frames_of(image, budget)[1] if count > 1 else ()
+            durations = pillow.frames_of(image, budget, count)[1] if count > 1 else ()
         properties = _properties(data)
         flags = properties[b"av1C"][2] if b"av1C" in properties else data[bytes(data[:4096]).index(b"av1C") + 6]
         if budget.headers_only:

@@ -41,7 +41,7 @@ class WebP(WholePicture):
                 pixels = np.empty((1, image.height, image.width, len(image.mode)), np.uint8)
                 durations: tuple[float, ...] = ()
             else:
-                pixels, durations = pillow.frames_of(image, budget)
+                pixels, durations = pillow.frames_of(image, budget, image.n_frames)
             info = image.info
         metadata = Metadata(
             icc=info.get("icc_profile"), durations=durations, plays=info.get("loop", 0), coding=_coding(data[:length])

@@ -38,8 +38,9 @@ class Gif(WholePicture):
             if budget.wants_index:
                 return _as_index(image, budget), length
             repeats = image.info.get("loop")
-            is_opaque = "transparency" not in image.info and sum(block[0] == _IMAGE for block in blocks[1:]) == 1
-            pixels, durations = pillow.frames_of(image, budget, None if is_opaque else "RGBA")
+            count = sum(block[0] == _IMAGE for block in blocks[1:])  # Pillow would go through the file again
+            is_opaque = "transparency" not in image.info and count == 1
+            pixels, durations = pillow.frames_of(image, budget, count, None if is_opaque else "RGBA")
         durations = tuple(each or pillow.USUAL_DURATION for each in durations)  # as players show a delay of 0
         plays = 1 if repeats is None else repeats and repeats + 1
         colours = pixels if is_opaque or pixels[..., 3].min() < 255 else pixels[..., :3]

@@ -43,13 +43,13 @@ def index_of(image: Any) -> tuple[Array, bytes]:
     return numbers, palette_of(entries)
 
 
-def frames_of(image: Any, budget: Budget, mode: str | None = None) -> tuple[Array, tuple[float, ...]]:
-    """Decodes every frame, composited, and gives them as (N, H, W, C) with the milliseconds for which each shows."""
+def frames_of(image: Any, budget: Budget, count: int, mode: str | None = None) -> tuple[Array, tuple[float, ...]]:
+    """Decodes `count` frames, composited, and gives them as (N, H, W, C) with the milliseconds for which each shows."""
     budget.check(image.width * image.height)
     frames, durations = [], []
-    for index in range(image.n_frames):
+    for index in range(count):
         image.seek(index)
-        budget.check(image.width * image.height * image.n_frames)
+        budget.check(image.width * image.height * count)
         frames.append(pixels_of(image, mode))
         durations.append(image.info.get("duration", USUAL_DURATION))
     if len({frame.shape for frame in frames}) > 1:
