@@ -71,6 +71,12 @@ def _swapped(values: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(values, cv2.COLOR_BGR2RGB) if values.ndim == 3 else values
 
 
+def _write_by_cv2(cv2: Any, path: str, values: np.ndarray) -> None:
+    """Writes a picture. A JPEG keeps all its colour, as ours does; cv2's own choice would code half as many samples."""
+    full_colour = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    cv2.imwrite(path, _swapped(values), full_colour if path.endswith(".jpg") else [])
+
+
 def _first_member(file: Any) -> np.ndarray:
     with file:
         return file[next(iter(file))][...]
@@ -94,7 +100,7 @@ READERS: dict[str, Callable[[Any, str], Any]] = {
 }
 # By format, each takes the library, a path and the values. They are set against our default options.
 WRITERS: dict[tuple[str, ...], tuple[str, Callable[[Any, str, np.ndarray], Any]]] = {
-    ("png", "jpeg", "bmp", "pnm", "webp"): ("cv2", lambda cv2, path, a: cv2.imwrite(path, _swapped(a))),
+    ("png", "jpeg", "bmp", "pnm", "webp"): ("cv2", _write_by_cv2),
     ("tiff",): ("tifffile", lambda tifffile, path, a: tifffile.imwrite(path, a)),
     ("fits",): ("astropy.io.fits", lambda fits, path, a: fits.writeto(path, a)),
     ("mrc",): ("mrcfile", lambda mrcfile, path, a: mrcfile.write(path, a)),
