@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import time
 from collections.abc import Callable, Generator, Iterable
@@ -34,6 +35,8 @@ _Found = TypeVar("_Found")
 
 # Looking up this many inputs in the record is worth a fork.
 _LOOKUPS_A_WORKER = 300
+# Workers are forked one after another. A few are always worth that, since the work may be far more than estimated.
+_FORKING_SECONDS, _WORKERS_ALWAYS_WORTH = 4e-3, 4
 # So many inputs are tried, at most, to find a good one by which to judge the work.
 _PROBED = 8
 # An input whose values and results have more bytes is no picture to hand from process to process.
@@ -265,15 +268,19 @@ class Batch:
             items = [item for item in items if item not in batched]
         yield from self._spread(items, starter, workers, on_gpu)
 
+    def _worth_forking(self) -> int:
+        """Gives the most workers that each still save more time than their fork takes."""
+        return max(round(math.sqrt(self._workload.seconds_on_cpu(1) / _FORKING_SECONDS)), _WORKERS_ALWAYS_WORTH)
+
     def _spread(self, items: list[Item], starter: Starter, most_workers: int, on_gpu: Iterable[int] = ()) -> Outcomes:
         """Runs inputs side by side. `on_gpu` has the free bytes of any GPU on which whole inputs are decoded."""
-        options, workers = self._options, memory.most_workers(min(most_workers, len(items)))
+        options, forks = self._options, _can_fork(items)
+        workers = memory.most_workers(min(most_workers, self._worth_forking() if forks else most_workers, len(items)))
         one_by_one = options.fail_fast  # after a failure nothing more may be written
         if workers <= 1:
             for bundle in ([item] for item in items) if one_by_one else [items]:
                 yield from self.runner.run_each(bundle, starter, options.jobs)
             return
-        forks = _can_fork(items)
         allowance = memory.Allowance(forks=forks, elsewhere=on_gpu, workers=workers)
 
         def work(task: tuple[list[Item], float]) -> list[Outcome]:

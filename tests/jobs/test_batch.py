@@ -137,3 +137,18 @@ def test_collisions_are_refused_before_any_write(shell):
 
 def test_wrong_options_are_reported_once(shell, expected):
     assert shell("imgpipe blur --sigma 0 in --size 500x400 -o out/", 2).message.count("\n") == 1
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(("side", "job", "forks"), [(8, "flip", 4), (700, "nlmeans --strength 9", 16)])
+def test_no_more_workers_are_forked_than_the_work_is_worth(command, monkeypatch, side, job, forks):
+    counts = []
+    monkeypatch.setattr(
+        "imgpipe.machine.tasks.in_processes", lambda work, tasks, count, ahead: counts.append(count) or (_ for _ in ())
+    )
+    monkeypatch.setattr("imgpipe.jobs.batch._can_fork", lambda items: True)
+    os.mkdir("in")
+    for number in range(32):
+        Path(f"in/{number}.bin").write_bytes(bytes(side * side))
+    command(f"{job} in --size {side}x{side} -o out/ -j 16")
+    assert counts == [forks]
