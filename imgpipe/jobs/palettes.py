@@ -2,15 +2,20 @@
 
 import os
 
+import numpy as np
+
 from imgpipe import formats
 from imgpipe.formats.shared.base import Input
-from imgpipe.formats.shared.colours import palette_bytes
+from imgpipe.formats.shared.colours import palette_bytes, palette_of
 from imgpipe.graph.moves import Extend
 from imgpipe.graph.nodes import Node, ordered
 from imgpipe.graph.provenance import Keeps
+from imgpipe.graph.types import UINT8
 from imgpipe.jobs.destination import Destination, WriteOptions
 from imgpipe.jobs.listing import Item
 from imgpipe.pipeline.compose import Composed
+
+_MOST_ENTRIES = 256
 
 
 def may_keep_palette(item: Item, source: Input, write: WriteOptions) -> bool:
@@ -33,9 +38,20 @@ def only_moves(composed: Composed) -> bool:
     return is_copied and not has_other_fill and composed.table is None
 
 
-def fills_alike(colours: Composed, palette: bytes) -> bool:
-    """Tells whether any border of zeros looks the same as numbers: that is, whether the first entry is all zeros."""
-    return not _filling(colours) or not palette_bytes(palette)[0, : 4 if colours.has_alpha else 3].any()
+def with_blank_entry(numbers: Input, colours: Composed) -> Input | None:
+    """Gives a palette's numbers with the entry that looks as a border of zeros does in the graph of its `colours`.
+
+    That entry is added if the palette lacks it. None if the palette is then too long.
+    """
+    if not _filling(colours):
+        return numbers
+    palette = numbers.metadata.palette
+    blank = palette_of(np.zeros((1, 4 if colours.has_alpha else 3), UINT8))
+    entries = [palette[at : at + len(blank)] for at in range(0, len(palette), len(blank))]
+    entries += [] if blank in entries else [blank]
+    if entries.index(blank) >= _MOST_ENTRIES:
+        return None
+    return numbers._replace(metadata=numbers.metadata._replace(palette=b"".join(entries)), blank=entries.index(blank))
 
 
 def _filling(composed: Composed) -> list[Node]:

@@ -332,11 +332,12 @@ class Preparer:
             return None
         with contextlib.suppress(UsageError):
             with notes.gathered() as noted:
-                numbers = stack.enter_context(item.opened(job.read._replace(palette="index")))
-                numbers = numbers._replace(findings=source.findings)
+                opened = stack.enter_context(item.opened(job.read._replace(palette="index")))
+                if not (numbers := palettes.with_blank_entry(opened._replace(findings=source.findings), colours)):
+                    return None
                 # Nobody has said that they are classes, so the output does not either.
                 prepared = self._counted(item, numbers._replace(metadata=numbers.metadata._replace(has_classes=False)))
-            if palettes.holds_palette(prepared.destination) and palettes.fills_alike(colours, numbers.metadata.palette):
+            if palettes.holds_palette(prepared.destination):
                 notes.repeat(noted)
                 return prepared
         return None
@@ -398,7 +399,7 @@ class Preparer:
         packing = destination.each.packing
         used = self._operands.used | ({"yuv", "range"} if packing and packing.format.is_yuv else set())
         formats.note_unused(job.read, source, used, self._size_advice)
-        video.check_fields(source, composed.provenance)
+        video.check_fields(source, composed)
         if job.read.yuv is None:
             video.note_matrix(source.packing, packing, composed.provenance)
         if packing or destination.needs_srgb:
@@ -420,6 +421,8 @@ class Preparer:
         last = composed.images[-1]
         if last.space != space_of(source):
             metadata = without_space(metadata)
+        if last.input_spacing != composed.images[0].input_spacing:
+            metadata = metadata.with_voxel(last.input_spacing)
         keeps_type = not isinstance(self.job.out_dtype, np.dtype) and str(composed.pixel_type) == str(last.pixel_type)
         maximum = last.maximum if keeps_type else None
         if metadata.coding.is_one_bit and isinstance(self.job.out_dtype, np.dtype):  # that type was asked for outright

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from imgpipe.formats.raw import sidecar
+from imgpipe.jobs import world_files
 from imgpipe.jobs.digests import work_digest
 from imgpipe.jobs.outputs import Outputs
 from imgpipe.jobs.preparing import Prepared
@@ -105,7 +106,9 @@ class Publication:
         self._record_and_name(set(files.kept))
         known = [*stale, *(old for old, _ in moved)]
         removed = [path for each in aside for path in each.removed]
-        removed += self._remove(_with_belongings([*files.replaced, *known]), but=self._new)
+        gone = dict.fromkeys([*files.replaced, *known])
+        worlds = [world for path in gone for world in world_files.outdated(path, self._prepared)]
+        removed += self._remove([*_with_belongings(gone), *worlds], but=self._new)
         unknown = sorted(filter(is_shared_name, set(files.replaced).difference(known) if files.origin else ()))
         return Changes(tuple(moved), tuple(removed), tuple(unknown))
 

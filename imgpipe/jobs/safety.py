@@ -9,6 +9,7 @@ from typing import NamedTuple
 from imgpipe import formats
 from imgpipe.formats.raw import sidecar
 from imgpipe.formats.shared.base import STDIN, split_member
+from imgpipe.jobs import world_files
 from imgpipe.jobs.destination import is_stream
 from imgpipe.jobs.listing import Item
 from imgpipe.jobs.origins import Origin
@@ -118,6 +119,8 @@ class Guard:
             return Files(
                 paths, replaced=[], kept=[], outdated=[], displaced=[], stamps=dict.fromkeys(paths), origin=origin
             )
+        if not self.job.write.streamed:
+            world_files.refuse_misplacing(prepared)
         return self.judge(prepared, paths, origin)
 
     def judge(self, prepared: Prepared, paths: Sequence[str], origin: Origin | None) -> Files:

@@ -1,24 +1,49 @@
 """Checks a job against what a video leaves unsaid: its fields, and the matrix of its colours."""
 
 from imgpipe.formats.shared.base import Input
+from imgpipe.graph.nodes import Need, Node, ordered
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.provenance import Keeps, Provenance
+from imgpipe.graph.types import Y
 from imgpipe.messages.errors import UsageError
 from imgpipe.messages.notes import note
+from imgpipe.pipeline.compose import Composed
 
 # Players take frames that are wider or taller than standard television's for BT.709.
 _FIRST_HD_WIDTH, _MOST_SD_ROWS = 1280, 576
 
 
-def check_fields(source: Input, provenance: Provenance) -> None:
-    """Refuses to resample the rows of interlaced video, which would blend two moments into each."""
+def check_fields(source: Input, composed: Composed) -> None:
+    """Refuses to resample or filter across the rows of interlaced video, which would blend two moments into each."""
+    provenance, images = composed.provenance, composed.luma or composed.images
     if not {"It", "Ib", "Im"} & set(source.metadata.video) or Keeps.DETAIL in provenance.kept:
         return
-    remedy = "deinterlace it first, as with ffmpeg -vf yadif"
     slant, down = provenance.placement.matrix[1, :2].tolist()
-    if slant or abs(down) != 1:
-        raise UsageError(f"the video is interlaced, and resampling its rows would mix its fields; {remedy}")
-    note("interlaced", f"the video is interlaced, and a filter across rows mixes its fields; {remedy}")
+    if slant or abs(down) != 1 or _mixes_rows(images[0].node, images[-1].node):
+        raise UsageError(
+            "the video is interlaced, and resampling or filtering across its rows would mix its fields; "
+            "deinterlace it first, as with ffmpeg -vf yadif, or if they show one moment with -vf setfield=prog"
+        )
+
+
+def _mixes_rows(first: Node, last: Node) -> bool:
+    """Tells whether a row of `last` is made from both even and odd rows of `first`.
+
+    What sums up all rows, such as a frame's range, does not count.
+    """
+    middle, unpacking = last.shape.height // 2, set(ordered(first))
+    needs, parities = [Need.along(last, Y, (middle, middle + 1))], set[int]()
+    seen = set(needs)
+    for need in needs:
+        if need.node not in unpacking:
+            for inner in need.node.needs(need.axis, need.span):
+                is_summary = inner.node.shape[inner.axis] == 1
+                if not is_summary and inner not in seen:
+                    seen.add(inner)
+                    needs.append(inner)
+        elif need.node.shape.height == first.shape.height:
+            parities |= {row % 2 for row in range(*dict(need.box).get(Y, (0, first.shape.height)))}
+    return len(parities) > 1
 
 
 def note_matrix(read: Packing | None, written: Packing | None, provenance: Provenance) -> None:

@@ -33,11 +33,14 @@ class Builder:
     """Builds the graph of a chain, step by step.
 
     `first` is the chain's input, with the nodata value `marker`. `data` gathers the readers of operands. `findings`
-    answer the questions that the chain's stages have raised so far, in order.
+    answer the questions that the chain's stages have raised so far, in order. `blank` takes the place of a fill of 0.
     """
 
-    def __init__(self, first: Image, operands: Operands, marker: str | None, findings: Sequence[Finding] = ()) -> None:
+    def __init__(
+        self, first: Image, operands: Operands, marker: str | None, findings: Sequence[Finding] = (), blank: int = 0
+    ) -> None:
         self.first, self._operands, self._findings = first, operands, iter(findings)
+        self._blank = blank
         self._marker = None if marker is None else kinds.number(marker)
         self.data: dict[Source, Reader] = {}
 
@@ -95,6 +98,8 @@ class Builder:
     def _option_value(self, step: Step, name: str, value: Any, image: Image) -> Any:
         """Gives an option's value as the stage takes it for this image."""
         kind = step.stage.options[name].kind
+        if self._blank and kind is kinds.FILL:  # a palette's numbers are only moved if all fills are 0
+            return self._blank
         if value is None and step.stage.options[name].for_classes:
             return classes.default_for(step.stage.options[name], image)
         if value is None or (kind.is_operand and isinstance(value, str)):

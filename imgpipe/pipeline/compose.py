@@ -116,6 +116,7 @@ class Reading(NamedTuple):
     findings: tuple[Finding, ...] = ()
     """The findings that have been computed for this input so far, in the order of their stages."""
     extents: tuple[tuple[int, int, int, int], ...] = ()
+    blank: int = 0
 
     @classmethod
     def of(cls, source: Input, *, with_grid: bool) -> "Reading":
@@ -146,6 +147,7 @@ class Reading(NamedTuple):
             unit=unit_of(metadata),
             findings=source.findings,
             extents=source.extents,
+            blank=source.blank,
         )
 
 
@@ -282,7 +284,7 @@ def _applied(
         from imgpipe.pipeline.video_planes import filtered
 
         return filtered(steps, source, reading.packing, first, operands)
-    builder = Builder(first, operands, reading.nodata, reading.findings)
+    builder = Builder(first, operands, reading.nodata, reading.findings, reading.blank)
     return [], builder.chain(steps, first, "" if len(steps) == 1 else "stage"), builder.data
 
 

@@ -117,6 +117,7 @@ def deconvolve(
         return join([restored(pixels.pick(CHANNEL, at, at + 1), own) for at, own in enumerate(psfs)], CHANNEL)
 
     result = restored(image, psfs[0]) if len(psfs) == 1 else with_channels(image, each_with_its_own)
+    result = voxels.with_spacing(result, [size * 1e-6 for size in voxel]) if spacing and voxel else result
     return result._replace(used_psf=UsedPsf(_in_one_array(psfs), voxel)) if save_psf else result
 
 

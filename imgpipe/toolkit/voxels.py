@@ -1,5 +1,7 @@
 """Works out the size and proportions of voxels, after whatever stages have done to those of the input."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from imgpipe.graph.placement import Placement, Spaced
@@ -32,6 +34,22 @@ def spacing_in_metres(image: Image) -> tuple[float, ...]:
     across, down = np.linalg.norm(np.diag(plane) @ placement.matrix[:2, :2], axis=0)
     slices = dict(placement.picks).get("z", range(1))
     return across, down, depth * abs(slices.step) if isinstance(slices, range | Spaced) else 0
+
+
+def with_spacing(image: Image, metres: Sequence[float]) -> Image:
+    """Records that a voxel has this size along x, y and perhaps z, so that later stages and the output know it.
+
+    It is kept as the size of the input's voxels. If none would give it, as after a reslicing, the image stays as it is.
+    """
+    factors = spacing_in_metres(image._replace(input_spacing=(1, 1, 1)))[: len(metres)]
+    if not all(factors):
+        return image
+    sizes = [float(size / factor) for size, factor in zip(metres, factors, strict=True)]
+    x, y, z = *sizes, *image.input_spacing[len(sizes) :]
+    x, y = (y, x) if image.placement.is_turned else (x, y)
+    unit = image.input_unit if image.input_unit[0] else ("um", 1e-6)
+    known = image._replace(input_spacing=(x, y, z), input_voxel=(1, y / x, z / x or 1), input_unit=unit)
+    return known if np.allclose(spacing_in_metres(known)[: len(metres)], metres, atol=0) else image
 
 
 def _sides(image: Image, before: tuple[float, ...], axes: int) -> Array:

@@ -38,18 +38,12 @@ def test_aspect_and_range_are_as_ffmpeg_writes_them(command, tool, tags, ours, f
 
 
 @pytest.mark.parametrize(
-    ("tags", "size", "arguments", "words"),
-    [
-        ("It", (16, 12), "blur", "interlaced"),
-        ("It", (16, 12), "gamma --power 2", None),
-        ("Ip", (16, 12), "blur", None),
-        ("Ip", (1280, 4), "gamma --power 2", None),
-    ],
+    ("tags", "size", "arguments"),
+    [("It", (16, 12), "gamma --power 2"), ("Ip", (16, 12), "blur"), ("Ip", (1280, 4), "gamma --power 2")],
 )
-def test_a_guess_that_changes_the_result_gets_a_note(command, tags, size, arguments, words):
+def test_a_y4m_that_needs_no_guess_gets_no_note(command, tags, size, arguments):
     save(tags, *size)
-    notes = command(f"{arguments} in.y4m -o out.y4m").notes
-    assert [words in note for note in notes] == ([True] if words else [])
+    assert not command(f"{arguments} in.y4m -o out.y4m").notes
 
 
 def test_raw_hd_video_that_is_taken_for_bt601_gets_a_note(command):

@@ -139,14 +139,14 @@ def test_a_masks_tiles_keep_its_palette(device, command):
     np.testing.assert_array_equal(Image.open("01.png"), numbers[:16, 16:])
 
 
-@pytest.mark.parametrize(("first", "mode"), [(0, "P"), (9, "RGB")])
-def test_tiles_past_a_masks_edge_are_black_in_its_palette_if_they_can_be(command, first, mode):
+@pytest.mark.parametrize("first", [0, 9])
+def test_tiles_past_a_masks_edge_are_black_in_its_palette(command, first):
     mask = Image.fromarray(oracle.pixels((20, 20), "uint8") % 2, "P")
     mask.putpalette([first, 0, 0, 128, 0, 0])
     mask.save("mask.png")
     command("tiles 16 mask.png -o '{frame}.png'")
     tile = Image.open("03.png")
-    assert tile.mode == mode
+    assert tile.mode == "P"
     np.testing.assert_array_equal(tile.convert("RGB"), mask.convert("RGB").crop((16, 16, 32, 32)))
 
 

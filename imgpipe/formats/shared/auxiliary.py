@@ -56,10 +56,7 @@ def _described(source: Input, files: Beside) -> Input:
     """Gives the input with the place on the map, the nodata values and the scales that these files state."""
     tags = dict(source.metadata.geo)
     if files.world and not geo.is_placed(tags):
-        with _content_of(files.world) as content:
-            a, d, b, e, east, north = map(float, content.replace(b",", b".").split()[:6])
-            # A world file places the first pixel's centre.
-            geo.place(tags, (a, b, east - (a + b) / 2, d, e, north - (d + e) / 2))
+        place_by_world_file(tags, files.world)
         if files.projection and not geo.has_system(tags):
             with _content_of(files.projection) as content:
                 geo.set_system(tags, content.decode("latin-1"))
@@ -69,6 +66,14 @@ def _described(source: Input, files: Beside) -> Input:
             _place(tags, root)
             source = _with_bands(source, root)
     return source._replace(metadata=source.metadata._replace(geo=tuple(tags.items()), grid=geo.grid_of(tags)))
+
+
+def place_by_world_file(tags: geo.Tags, path: str) -> None:
+    """Changes GeoTIFF tags to the grid that a world file states."""
+    with _content_of(path) as content:
+        a, d, b, e, east, north = map(float, content.replace(b",", b".").split()[:6])
+        # A world file places the first pixel's centre.
+        geo.place(tags, (a, b, east - (a + b) / 2, d, e, north - (d + e) / 2))
 
 
 @contextlib.contextmanager

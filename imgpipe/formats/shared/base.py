@@ -244,6 +244,8 @@ class Input(NamedTuple):
     """What a job's stages have had computed of its values, such as the width of its margins."""
     extents: tuple[tuple[int, int, int, int], ...] = ()
     """If its frames are cells round files of unequal sizes: the top, bottom, left and right of each in its cell."""
+    blank: int = 0
+    """The value that stands for a fill of 0. Among a palette's numbers, it is that of black."""
 
     @property
     def shape(self) -> Shape:

@@ -42,3 +42,25 @@ def _first(start: str, ends: tuple[str, ...]) -> str | None:
 
 def files_beside(path: str) -> list[str]:
     return [each for each in Beside.of(path) if each]
+
+
+def world_files(path: str) -> list[str]:
+    """Lists all world files that may be read with a picture at `path`."""
+    stem, ext = os.path.splitext(path)
+    return [found for end in _world_extensions(ext) if (found := _first(stem, (end,)))]
+
+
+def sharing(world: str, path: str) -> str | None:
+    """Finds a file other than `path` that a world file may describe. A .wld serves any picture of its stem."""
+    (folder, own), (stem, end) = os.path.split(path), os.path.splitext(os.path.basename(world))
+    for name in os.listdir(folder or "."):
+        if name.startswith(stem) and name != own:
+            its_stem, ext = os.path.splitext(name)
+            if its_stem == stem and end in _world_extensions(ext) and not _is_description(ext.lower()):
+                return os.path.join(folder, name)
+    return None
+
+
+def _is_description(ext: str) -> bool:
+    """Tells whether an extension is that of a world file or its .prj. ECW is a format of pictures."""
+    return ext in (".wld", ".prj") or (ext.endswith("w") and ext != ".ecw")

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from imgpipe.formats.shared.coding import Coding
-from imgpipe.formats.shared.units import Spacing
+from imgpipe.formats.shared.units import MICROMETRE, Spacing
 from imgpipe.graph.placement import Grid
 from imgpipe.graph.provenance import Provenance
 from imgpipe.graph.types import Scaling
@@ -122,6 +122,15 @@ class Metadata(NamedTuple):
         if not self.states_origin:
             found.pop("origin", None)
         return found
+
+    def with_voxel(self, metres: tuple[float, ...]) -> "Metadata":
+        """States a voxel's size along x, y and z, where that is not 0. The file's unit stays, if it is a length."""
+        spacings = dict(self.spacings)
+        for axis, size in zip("xyz", metres, strict=True):
+            unit = spacings[axis].unit if axis in spacings and spacings[axis].length_in("m") else MICROMETRE
+            if size:
+                spacings[axis] = Spacing(float(f"{size / Spacing(1, unit).length_in('m'):.12g}"), unit)
+        return self._replace(spacings=tuple(spacings.items()))
 
     def without_descriptions(self) -> "Metadata":
         """Keeps only what is needed to read the values, for --metadata none."""
