@@ -12,6 +12,7 @@ from imgpipe.backends.choice import Choice, cuda_started, requested_device
 from imgpipe.cli import options
 from imgpipe.cli.report import Report
 from imgpipe.formats import BY_NAME, is_folder_input
+from imgpipe.formats.shared import beside
 from imgpipe.formats.shared.base import STDIN, ReadOptions, extension
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.jobs.devices import Device, Request, started
@@ -88,8 +89,8 @@ def run_job(steps: list[Step], inputs: Sequence[str], values: Mapping[str, Any])
         report.psf = PsfFile(job.saved_psf, listing.items) if job.saved_psf else None
         with _table_file(job.table, job, listing, values) if job.table else contextlib.nullcontext() as report.table:
             status = run(job, listing.items, request, cores, values, report)
-            for beside in filter(None, [report.table, report.psf]):
-                if written := beside.publish():
+            for side_output in filter(None, [report.table, report.psf]):
+                if written := side_output.publish():
                     report.say(f"wrote {written}")
     return status
 
@@ -197,13 +198,14 @@ def _run_batch(
     if values["scheduler"] and any(item.path == STDIN for item in items):
         raise UsageError("workers cannot read stdin; name files that they can reach")
     flags = options.given(values, ("resume", "fail_fast", "shard", "scheduler", "preview", "explain"))
-    batch = Batch(job, items, BatchOptions(request, cores, **flags))
-    if not values["explain"]:
-        showing = functools.partial(report.showing_progress, gives_only_a_table=job.gives_only_a_table)
-        # Forked workers would each draw a bar of their own.
-        is_one_at_a_time = len(batch.items) == 1 or values["scheduler"]
-        with contextlib.closing(_each_within(showing, batch.run()) if is_one_at_a_time else batch.run()) as outcomes:
-            return report.batch(batch, outcomes)
+    with beside.listed_once(() if job.read.size else (item.path for item in items)):
+        batch = Batch(job, items, BatchOptions(request, cores, **flags))
+        if not values["explain"]:
+            showing = functools.partial(report.showing_progress, gives_only_a_table=job.gives_only_a_table)
+            # Forked workers would each draw a bar of their own.
+            is_one_at_a_time = len(batch.items) == 1 or values["scheduler"]
+            with contextlib.closing(_each_within(showing, batch.run()) if is_one_at_a_time else batch.run()) as each:
+                return report.batch(batch, each)
     status = _explain(batch.runner, batch.items, lambda prepared: batch.choice, values["preview"], cores, report)
     skipped = f", {batch.skipped} up to date" if batch.skipped else ""
     click.echo(f"inputs   {len(batch.items)} to do{skipped}")

@@ -1,8 +1,20 @@
 """Finds the files that GIS programs keep beside a picture: .aux.xml, a world file with its .prj, and .msk."""
 
+import contextlib
 import functools
+import itertools
 import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from typing import NamedTuple
+
+# How the name of any such file ends, in lower case. A .prj counts only with a world file.
+_ENDS = ("w", ".wld", ".aux.xml", ".msk")
+# Listing this many names takes about as long as looking beside one picture.
+_NAMES_A_PICTURE = 16
+
+_bare_folders = ContextVar("bare folders", default=frozenset[str]())
 
 
 class Beside(NamedTuple):
@@ -16,10 +28,31 @@ class Beside(NamedTuple):
     @classmethod
     def of(cls, path: str) -> "Beside":
         """Looks for the files beside the picture at `path`."""
+        if os.path.dirname(path) in _bare_folders.get():
+            return cls()
         stem, ext = os.path.splitext(path)
         world = _first(stem, _world_extensions(ext))
         projection = world and _first(stem, (".prj", ".PRJ"))
         return cls(_first(path, (".aux.xml",)), world, projection, _first(path, (".msk",)))
+
+
+@contextlib.contextmanager
+def listed_once(paths: Iterable[str]) -> Iterator[None]:
+    """Lists the folders of these pictures, and meanwhile looks beside none whose folder has no such files at all."""
+    counts = Counter(map(os.path.dirname, paths))
+    token = _bare_folders.set(frozenset(each for each in counts if _is_bare(each, _NAMES_A_PICTURE * counts[each])))
+    try:
+        yield
+    finally:
+        _bare_folders.reset(token)
+
+
+def _is_bare(folder: str, most_names: int) -> bool:
+    """Tells whether a folder can be seen to have none of these files, within so many names."""
+    with contextlib.suppress(OSError), os.scandir(folder or ".") as entries:
+        names = [entry.name.lower() for entry in itertools.islice(entries, most_names)]
+        return len(names) < most_names and not any(name.endswith(_ENDS) for name in names)
+    return False
 
 
 @functools.lru_cache(maxsize=64)
