@@ -159,6 +159,7 @@ def convert(conversion: Conversion, values: float) -> Iterator[Row]:
     read = Row(name, "read", cores, reading, file_floor(ours, "back"))
 
     def try_reading(library: str) -> tuple[float, bool]:
+        needs((library, entry.name) != ("PIL.Image", "fits"))  # it ignores BZERO
         reader = functools.partial(READERS[library], import_module(library), ours)
         needs((found := reader()).itemsize >= decoded.itemsize)  # some keep only 8 bits
         agrees = _distance(found, decoded) <= ("quality" in entry.format.encode_options) + 1e-4
