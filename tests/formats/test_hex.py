@@ -14,6 +14,13 @@ from tests import oracle
 
 fuzzed = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
+
+@pytest.fixture(autouse=True)
+def _short_runs_as_long_ones(monkeypatch):
+    """Has all but the shortest runs of words parsed as those of large files are."""
+    monkeypatch.setattr("imgpipe.formats.hex.hex_words._SHORT_RUN_BYTES", 8)
+
+
 TESTBENCH = """module bench;
   reg signed [{top}:0] words [0:34];
   integer i;

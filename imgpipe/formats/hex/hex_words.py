@@ -27,6 +27,8 @@ _VALUES[_DIGITS] = _VALUES[np.frombuffer(b"0123456789ABCDEF", UINT8)] = range(16
 _VALUES[np.frombuffer(b"xXzZ?", UINT8)] = _UNKNOWN_DIGIT
 _VALUES[np.frombuffer(b" \t\n\r\v\f", UINT8)] = _GAP
 _MOST_DIGITS = 16
+# A shorter run, as where each word has its address, is parsed sooner word by word.
+_SHORT_RUN_BYTES = 48
 # The states of a word. One such as 0x5 is doubtful: it has a prefix, unless a simulator wrote x for its second digit.
 _UNKNOWN, _PLAIN, _PREFIXED, _DOUBTFUL = range(4)
 
@@ -144,6 +146,10 @@ def runs(held: File | Pipe, simulated_digits: int | None) -> Iterator[Run]:
 
 def _numbers(text: bytes, line_of: Callable[[int], int], simulated_digits: int | None) -> tuple[Array, Array]:
     """Gives the values and the states of a text's words, as `_number` does. Those of plain digits go all at once."""
+    if len(text) < _SHORT_RUN_BYTES:
+        words = enumerate(text.split())
+        pairs = [_number(word, functools.partial(line_of, index), simulated_digits) for index, word in words]
+        return np.array([number for number, _ in pairs], np.uint64), np.array([state for _, state in pairs], UINT8)
     values = np.frombuffer((b" %b " % text).translate(_VALUES.data), UINT8)
     is_gap = values == _GAP
     starts, ends = (is_gap[1:] != is_gap[:-1]).nonzero()[0].reshape(-1, 2).T
