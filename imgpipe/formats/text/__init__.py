@@ -63,11 +63,11 @@ class Text(EncodedWhole):
 
     def write(self, sink: Sink, values: Array, output: Output) -> None:
         """Writes a line for each row, plane after plane. Where rows are one pixel long, a line holds its channels."""
+        from imgpipe.formats.text.spelling import lines_of
+
         rows = values.swapaxes(2, 4) if values.shape[4] == 1 else values
-        separator = _SEPARATORS.get(output.ext, " ")
-        # Python spells its own integers far sooner than NumPy's. Floats need NumPy, which knows their width.
-        lines = (row.tolist() if row.dtype.kind in "iu" else row for row in rows.reshape(-1, rows.shape[4]))
-        sink.append("".join(separator.join(map(str, line)) + "\n" for line in lines).encode())
+        for piece in lines_of(rows.reshape(-1, rows.shape[4]), _SEPARATORS.get(output.ext, " ")):
+            sink.append(piece)
 
 
 FORMAT = Text()
