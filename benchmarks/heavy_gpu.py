@@ -38,16 +38,15 @@ def lucy_step() -> Timed:
     psf = measured_psf(63)
     taps, light = cupy.asarray(psf / psf.sum()), volume.astype(np.float32)
     seen = signal.fftconvolve(cupy.ones_like(light), cupy.flip(taps), "full")
-    weights = cupy.where(seen > 0.01, 1 / seen, 0)
 
     def peer_step(estimate: cupy.ndarray) -> cupy.ndarray:
         ratios = light / signal.fftconvolve(estimate, taps, "valid")
-        return estimate * weights * signal.fftconvolve(ratios, cupy.flip(taps), "full")
+        return estimate * cupy.where(seen > 0.01, signal.fftconvolve(ratios, cupy.flip(taps), "full") / seen, 1)
 
     def steps(count: int) -> cupy.ndarray:
         return imgpipe.deconvolve(volume, psf, iterations=count, layout="zyx", out_dtype="float32")
 
-    expected = peer_step(peer_step(cupy.ones_like(weights)))[31:-31, 31:-31, 31:-31]
+    expected = peer_step(peer_step(cupy.full_like(seen, float(light.mean()))))[31:-31, 31:-31, 31:-31]
     assert cupy.abs(steps(2) - expected).max() < 1e-3 * expected.max()
     # The peer is timed as scikit-image and cuCIM compute it, with no margin.
     peers = {

@@ -364,8 +364,6 @@ class CuCim(ScikitImage):
 
 
 class CvCuda:
-    """These calls follow the type stub of CV-CUDA 0.19, and have not been run."""
-
     name = "CV-CUDA"
 
     def __init__(self):
@@ -377,6 +375,7 @@ class CvCuda:
         return self.xp.asarray(getattr(self.cv, operator)(tensor, *arguments, **options).cuda())
 
     def gray(self, a):
+        needs(a.ndim == 3)
         return self.run("cvtcolor", a, self.cv.ColorConversion.RGB2GRAY)
 
     def blur(self, a, sigma):

@@ -88,8 +88,9 @@ def gpu_array(case: Case, values: float) -> Row:
     import cupy
 
     trial = Trial(case, case.shape(GPU_SCALE * values), "gpu")
-    half = cupy.empty((trial.values.nbytes + trial.result.nbytes) // 2, np.uint8)
-    return trial.row("gpu", trial.seconds(trial.ours), seconds(half.copy, trial.wait), trial.seconds)
+    source, target = cupy.empty((2, (trial.values.nbytes + trial.result.nbytes) // 32 * 16), np.uint8)
+    floor = seconds(lambda: target.data.copy_from_device_async(source.data, source.nbytes), trial.wait)
+    return trial.row("gpu", trial.seconds(trial.ours), floor, trial.seconds)
 
 
 def _save(pieces: list[Any], path: str) -> None:

@@ -36,12 +36,14 @@ def _extent(image: Image, given: Given) -> Table:
 class _Extent(Summary):
     """Finds the smallest rectangle that holds all values that are not 0."""
 
+    works_in_place = True
+
     def __init__(self) -> None:
         self._of_boxes: list[tuple[int, int, int, int]] = []
 
     def add(self, device: ArrayDevice, host: ArrayDevice, box: Box, values: Array) -> None:
         rows, columns = (
-            box[axis].start + np.flatnonzero(values.max((FRAME, RESULT, CHANNEL, other)))
+            box[axis].start + np.flatnonzero(device.on_host(values.max((FRAME, RESULT, CHANNEL, other))))
             for axis, other in ((Y, X), (X, Y))
         )
         if len(rows):

@@ -1,5 +1,6 @@
 // Sorts each pixel's values along the frames of a view, and gives two ranks of them or their clipped mean.
 // A block takes PIXELS at a time, and all of its threads share their sorting.
+// A short line is sorted in one thread's registers instead, by the generated network Config::sort.
 #include "view.cuh"
 // This needs the types of the header above.
 #include "../shared/sorted_lines.h"
@@ -36,11 +37,19 @@ template <class Config> DEVICE void sort_lines(const Args& args) {
             rest = rest < size ? 0 : rest / size;
             in += at * args.in.stride[axis], out += at * args.out.stride[axis];
         }
+        const auto load = [&](int place) { return *(const Key*)(in + place * args.in.stride[FRAME]); };
+        if constexpr (Config::HAS_NETWORK) {
+            // The network may have more places than the line, and those sort to the end.
+            Config::sort([&](int place) { return +(place < count ? load(place) : highest<Key>()); },
+                         [&](int place, Key key) {
+                             if (place < count) keys[place * PIXELS] = key;
+                         });
+        } else {
 #pragma unroll 8
-        for (int place = member; place < count; place += TEAM)
-            keys[place * PIXELS] = *(const Key*)(in + place * args.in.stride[FRAME]);
-        meet();
-        sort_places(count, member, TEAM, exchange, meet);
+            for (int place = member; place < count; place += TEAM) keys[place * PIXELS] = load(place);
+            meet();
+            sort_places(count, member, TEAM, exchange, meet);
+        }
         if (!member && wanted < args.pixels) {
             const SortedLine<Key> line = {keys, PIXELS, count, args.asked};
             const int present = line.count_present(bit_cast<Key>(args.absent));

@@ -1,16 +1,17 @@
 // Totals and running totals along one axis, a segment of a line at a time. Long lines take several launches: the
 // segments' totals, a sweep over those, and for running totals a last launch that starts each segment from them.
+// Each item passes through Config::finish as it is read, which does any pointwise work before the sweep.
 #include "pack.cuh"
 #include "warp.cuh"
 
-struct Args {
+struct Lines {
     View in, out, carry;
     i64 segment, has_carry, seeks_max;
 };
 
 // A segment belongs to a warp (TEAM 32) along rows, and to one thread (TEAM 1) along other axes.
 // If there are few rows, all the warps of a block (TEAMS) share a segment, and each has a part of it.
-template <class Config> struct Segment {
+template <class Config, class Args> struct Segment {
     using In = typename Config::In;
     using Total = typename Config::Total;
     using Out = typename Config::Out;
@@ -52,7 +53,11 @@ template <class Config> struct Segment {
         return view.data + offset;
     }
 
-    DEVICE Total read(int i) const { return convert<Total>(*(const In*)(in + i * args.in.stride[AXIS])); }
+    DEVICE Total value_of(In item) const {
+        return convert<Total>(saturate<typename Config::Value>(Config::finish(&item, args.pointwise, Position{})));
+    }
+
+    DEVICE Total read(int i) const { return value_of(*(const In*)(in + i * args.in.stride[AXIS])); }
 
     // Minima and maxima share a binary, since they are used together. Both pass over NaN.
     DEVICE Total combine(Total a, Total b) const {
@@ -106,7 +111,7 @@ template <class Config> struct Segment {
         for (int i = lane; i < pieces; i += TEAM) {
             const auto piece = load_piece<In, ITEMS>(in + head * sizeof(In) + 16 * i);
 #pragma unroll
-            for (const In item : piece.items) total = combine(total, convert<Total>(item));
+            for (const In item : piece.items) total = combine(total, value_of(item));
         }
         return head + pieces * ITEMS;
     }
@@ -128,8 +133,8 @@ template <class Config> struct Segment {
     }
 };
 
-template <class Config> DEVICE void sweep(const Args& args) {
-    Segment<Config> segment = {args};
+template <class Config, class Args> DEVICE void sweep(const Args& args) {
+    Segment<Config, Args> segment = {args};
     if (!segment.locate()) return;
     if constexpr (Config::RUNNING) segment.write_running_totals();
     else segment.write_total();

@@ -46,6 +46,9 @@ class DeviceArray:
     def transpose(self, axes):
         return DeviceArray(self.held.transpose(axes))
 
+    def max(self, axes):
+        return DeviceArray(self.held.max(axes))
+
     def swapaxes(self, first, second):
         return DeviceArray(self.held.swapaxes(first, second))
 

@@ -31,6 +31,17 @@ def test_project(at_any_size, op, dtype, count, layout):
     oracle.assert_within(result, expected, 1e-4 * (result.dtype.kind == "f" and op not in ("min", "max")))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "count"), [("uint8", 9), ("int16", 57), ("uint16", 64), ("uint16", 65), ("uint32", 31), ("float32", 60)]
+)
+def test_a_median_of_frames_that_hold_the_ends_of_their_type(device, dtype, count):
+    frames = oracle.pixels((count, 9, 50), dtype)
+    ends = (np.finfo if dtype == "float32" else np.iinfo)(dtype)
+    frames[: count // 2 + 1, :3], frames[count // 3 :, 3:5] = ends.max, ends.min
+    found = imgpipe.project(frames, op="median", layout="nhw", out_dtype="float64")
+    np.testing.assert_allclose(found.squeeze(), np.median(frames.astype(float), 0), rtol=1e-7)
+
+
 @pytest.mark.parametrize("border", oracle.BORDERS)
 def test_filters_across_frames(at_any_size, border):
     frames = oracle.pixels((17, 3, 12, 40), "uint16")

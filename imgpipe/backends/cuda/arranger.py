@@ -117,7 +117,13 @@ class _Arranger(Arranger[Kernel]):
         return primitives[type(node)](node, out)
 
     def _sweep(self, node: Sweep, out: Ref) -> list[Kernel]:
-        return [*sweep.launches(node, self.ref(node.inputs[0]), out, self)]
+        """Gives the kernels of a sweep. They take in the pointwise work before it, if only sweeps need that."""
+        (inner,) = node.inputs
+        if isinstance(inner, Map) and all(isinstance(user, Sweep) for user in self.users[inner]):
+            first = pointwise.gather(inner, self.users, self.position)
+            if sweep.can_do_first(first):
+                return [*sweep.launches(node, self.ref(first.operands[0]), out, self, first)]
+        return [*sweep.launches(node, self.ref(inner), out, self)]
 
     def _border(self, node: Extend, out: Ref) -> list[Kernel]:
         return self._launched(pad.propose(node, self._lanes(out, pad.MOST_LANES)), out)

@@ -4,6 +4,7 @@ import numpy as np
 
 from imgpipe.backends.arranging import Ref
 from imgpipe.backends.cuda.launch import Arguments, Launch, config
+from imgpipe.backends.cuda.pointwise import Code, Expression
 from imgpipe.backends.cuda.work import Memory
 from imgpipe.graph import build
 from imgpipe.graph.types import FLOAT16, FLOAT32, DType, X, ceil_div
@@ -14,6 +15,9 @@ _ROW_SEGMENT, _COLUMN_SEGMENT, _WHOLE_ROW = 4096, 256, 16384
 # Up to this many rows would leave most of the card idle with a warp each. If they have such a length, blocks take them.
 _FEW_ROWS, _SHARED_LENGTHS = 256, range(512, (1 << 17) + 1)
 _SHARED_RUNNING_SEGMENT = 8192
+# The loops that read are unrolled, so longer pointwise work would be slow to compile.
+_MOST_OPERATIONS = 8
+_AS_IT_IS = "template <class Given> static DEVICE In finish(const In* item, const Given&, Position) { return *item; }"
 
 
 def _takes_any_order(node: Sweep) -> bool:
@@ -29,8 +33,17 @@ def _cut(node: Sweep, lines: Ref, axis: int) -> tuple[int, int]:
     return _WHOLE_ROW if lines.shape.width <= _WHOLE_ROW else _ROW_SEGMENT, 1  # a second launch would take longer
 
 
-def launches(node: Sweep, source: Ref, out: Ref, memory: Memory) -> list[Launch]:
-    """Gives the launches of a sweep. Long lines go in segments, whose totals are then swept in turn."""
+def can_do_first(expression: Expression) -> bool:
+    """Tells whether a sweep can do this pointwise work as it reads: it is short, and has one array of its own shape."""
+    is_light = expression.head is None and len(expression.members) <= _MOST_OPERATIONS
+    return is_light and [each.shape for each in expression.operands] == [expression.root.shape]
+
+
+def launches(node: Sweep, source: Ref, out: Ref, memory: Memory, first: Expression | None = None) -> list[Launch]:
+    """Gives the launches of a sweep. Long lines go in segments, whose totals are then swept in turn.
+
+    With pointwise work to do `first`, `source` is that work's operand.
+    """
     total: DType = node.dtype
     if total.itemsize < 4:
         total = FLOAT32 if total == FLOAT16 else np.dtype(np.int32)
@@ -46,7 +59,12 @@ def launches(node: Sweep, source: Ref, out: Ref, memory: Memory) -> list[Launch]
         for ref in (lines, result, carry or result):
             arguments.view(ref)
         arguments.pack("3q", length, carry is not None, node.op == "max")
-        types = {"In": lines.dtype, "Total": total, "Out": result.dtype}
+        code, value, finish = Code(memory.ref), lines.dtype, _AS_IT_IS
+        if first and lines is source:
+            value = first.root.dtype
+            _, finish = code.finish(first._replace(head=first.operands[0], operands=[]), lines.dtype, value)
+        code.pack(arguments)
+        types = {"In": lines.dtype, "Value": value, "Total": total, "Out": result.dtype}
         constants = {
             "THREADS": threads,
             "TEAMS": teams,
@@ -55,7 +73,7 @@ def launches(node: Sweep, source: Ref, out: Ref, memory: Memory) -> list[Launch]
             "SUMS": node.op == "sum",
             "PIECES": any_order and axis == X and lines.strides[X] == lines.dtype.itemsize <= 4,
         }
-        definitions = config("Config", types, constants)
+        definitions = config("Config", types, constants, finish) + f"struct Args : Lines {{ {code.member()} }};"
         segments = lines.shape.resized(axis, ceil_div(lines.shape[axis], length)).size
         blocks = ceil_div(segments * teams * (_WARP if axis == X else 1), threads)
         return arguments.launch("sweep.cu", definitions, "sweep<Config>", blocks, threads)
