@@ -80,6 +80,11 @@ def test_any_type_and_a_background(device, name, dtype, scale):
     assert_near(found / scale, oracle.deconvolved(image.astype(float) / scale, psf, 5, background=200))
 
 
+def test_later_stages_keep_integers_in_float32(device):
+    image = oracle.pixels((30, 40), "uint16")
+    assert imgpipe.Pipeline("deconvolve --sigma 1 | resize 50%")(image).dtype == "float32"
+
+
 def test_a_gaussian_is_that_of_blur(at_any_size):
     _, volume = scene((12, 30, 41), gaussian(1.5, 1.2, 1.2))
     options = {"layout": "zyx", "out_dtype": "float32"}

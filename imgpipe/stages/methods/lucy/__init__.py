@@ -64,7 +64,8 @@ def deconvolved(image: Image, method: Method, depth_axis: int | None) -> Image:
     growth = schedule.claim(values.shape) / schedule.bytes_a_value / values.shape.size
     cost = method.iterations * optics.cost(psf) * growth
     function = ArrayFunction(name, _deconvolve, schedule, cost, (method, depth_axis), exclusive=True)
-    largest = type_range(method.precision).high
+    # The steps only move light about, so no value exceeds that of all voxels together, over the least share seen.
+    largest = min(type_range(method.precision).high, 2.0**60 * (values.range.peak + abs(method.background)))
     result = Range(0.0, largest) if values.range.finite else type_range(method.precision)
     means = _means(values, method, axes)
     return image.holding(ArrayWork.of(function, [values, means], method.precision, result))
