@@ -42,8 +42,8 @@ dist: .venv/core
 	.venv/bin/twine check --strict dist/*
 
 test-gpu:
-	$(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu --thorough -m 'gpu and not huge'
-	IMGPIPE_TENSOR_CORES=0 $(RUN) -m pytest -q -n auto --maxprocesses 12 --require-gpu --thorough -m gpu tests/stages tests/toolkit
+	$(RUN) -m pytest -q -n auto --maxprocesses 16 --dist worksteal --require-gpu --thorough -m 'gpu and not huge'
+	IMGPIPE_TENSOR_CORES=0 $(RUN) -m pytest -q -n auto --maxprocesses 16 --dist worksteal --require-gpu --thorough -m gpu tests/stages tests/toolkit
 	$(RUN) -m pytest -q --require-gpu --thorough -m huge
 
 # Run it after test-gpu, which leaves the kernels compiled. The sanitizer hangs under xdist, hence xargs.

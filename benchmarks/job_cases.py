@@ -1,4 +1,4 @@
-"""The whole commands that are timed. Each generator writes its files into the current folder as it goes."""
+"""The whole commands that are timed on the CPU. Each generator writes its files into the current folder as it goes."""
 
 import contextlib
 import functools
@@ -15,7 +15,6 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from benchmarks.scene import measured_psf
 from imgpipe.machine.tasks import core_count, for_each, in_processes
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -34,15 +33,6 @@ print(getattr(statistics, sys.argv[1])(times))
 """
 
 
-CROWD = """
-import cupy, subprocess, sys, time
-held = cupy.cuda.Memory(cupy.cuda.Device().mem_info[0] - 2 * 10**9)
-start = time.perf_counter()
-subprocess.check_call(sys.argv[1:])
-print(time.perf_counter() - start)
-"""
-
-
 class Row(NamedTuple):
     """The first command is ours. Outputs of the `checked` others must match its own within `tolerance`."""
 
@@ -53,22 +43,10 @@ class Row(NamedTuple):
     repeats: int = 3
     """After the round that checks and warms up. With none, that one counts."""
     keeps_outputs: bool = False
-    device_tolerance: int = 0
-    """More, for the commands that force a device."""
-    compiles: bool = False
-    """Our command runs once beforehand, so that even the first round finds its kernels compiled."""
+    compiles: str = ""
+    """Names a command that runs once beforehand, so that even the first round finds its kernels compiled."""
     agreeing: float = 1
     """The share of the values that must match. The rest may differ at borders, or by ties."""
-
-    def allowed(self, name: str) -> int:
-        return self.tolerance + self.device_tolerance * name.startswith("--device")
-
-
-def on_each_device(row: Row) -> Row:
-    """Adds the two that `auto` chooses from."""
-    ours = row.commands["imgpipe"]
-    forced = {f"--device {device}": f"export IMGPIPE_DEVICE={device} && {ours}" for device in ("cpu", "gpu")}
-    return row._replace(commands=row.commands | forced, checked=(*row.checked, *forced) if row.checked else ())
 
 
 def write_random(path: str, size: int) -> None:
@@ -124,12 +102,11 @@ def start_up() -> Row:
     )
 
 
-def blurred(name: str, inputs: str, ext: str, repeats: int = 3, cores: int = 0) -> Row:
+def blurred(name: str, inputs: str, ext: str, repeats: int = 3) -> Row:
     options, peer = "--format jpg --quality 85" * (ext == "jpg"), "OpenCV" + " pool" * ("*" in inputs)
-    held = f"taskset -c {','.join(map(str, sorted(os.sched_getaffinity(0))[:cores]))} " * bool(cores)
     commands = {
-        "imgpipe": f"{held}imgpipe blur --sigma 2 {inputs} {options} -o out/ -q",
-        peer: f"{held}{PHOTO_PEER} blur {cores or core_count()} out {inputs}",
+        "imgpipe": f"imgpipe blur --sigma 2 {inputs} {options} -o out/ -q",
+        peer: f"{PHOTO_PEER} blur {core_count()} out {inputs}",
     }
     # OpenCV's blur is off by up to 2, and JPEG's rounding magnifies that.
     return Row(name, commands, (peer,), 12 if ext == "jpg" else 2, repeats)
@@ -215,13 +192,6 @@ def small_file_rows() -> Iterator[Row]:
     shutil.rmtree("icons")
 
 
-def gpu_codec_rows() -> Iterator[Row]:
-    write_photos("album", 2048, "jpg")
-    yield on_each_device(blurred("2,048 JPEGs of 12 megapixels to JPEG, blur --sigma 2", "album/*", "jpg"))
-    yield blurred("the same on 4 cores", "album/*", "jpg", cores=4)
-    shutil.rmtree("album")
-
-
 def stream_rows() -> Iterator[Row]:
     write_random("frames.bin", 10 * 3840 * 2160 * 3)
     source, sink = f"cat {'frames.bin ' * 20}", "cat >/dev/null"
@@ -239,7 +209,7 @@ def stream_rows() -> Iterator[Row]:
         "imgpipe": "imgpipe blur stack.tif -o out/ -q",
         "the same as .npy": "imgpipe blur stack.npy --layout nhw -o out/ -q",
     }
-    yield Row("a 2 GB uint16 TIFF stack, blur", commands, ("the same as .npy",), device_tolerance=1)
+    yield Row("a 2 GB uint16 TIFF stack, blur", commands, ("the same as .npy",))
     os.unlink("stack.npy")
     os.unlink("stack.tif")
 
@@ -333,86 +303,4 @@ def cpu_rows() -> Iterator[Row]:
         )
 
 
-def deconvolution_rows() -> Iterator[Row]:
-    volume = np.random.default_rng(0).integers(100, 4096, (128, 1024, 1024), np.uint16)
-    tifffile.imwrite("volume.tif", volume)
-    tifffile.imwrite("psf.tif", measured_psf(63))
-    job = "imgpipe deconvolve --psf psf.tif --out-dtype same -o out/ -q --iterations"
-    # A second process holds the rest of the card's memory. It prints the time of the command alone.
-    Path("crowd.py").write_text(CROWD)
-    commands = {"imgpipe": f"{job} 50 volume.tif", "with 2 GB of the GPU free": f"{sys.executable} crowd.py"}
-    commands["with 2 GB of the GPU free"] += f" {commands['imgpipe']}"
-    name = "deconvolve, 50 steps, a 1024x1024x128 uint16 TIFF, a PSF of 63x63x63"
-    yield Row(name, commands, (*commands,), tolerance=4, repeats=1, compiles=True)
-    commands = {"imgpipe": f"{job} 50 volume.tif", "--device cpu": f"{job} 50 volume.tif --device cpu"}
-    name = "deconvolve, 50 steps, a 1024x1024x128 TIFF, on each device"
-    yield Row(name, commands, (*commands,), tolerance=1, repeats=0)
-    shape, pages = (20, *volume.shape), (page for _ in range(20) for page in volume)
-    tifffile.imwrite("series.tif", pages, shape=shape, dtype=volume.dtype, bigtiff=True, metadata={"axes": "TZYX"})
-    yield Row("deconvolve, a time series of 20 such volumes", {"imgpipe": f"{job} 50 series.tif"}, repeats=0)
-    os.unlink("series.tif")
-
-
-def denoising_rows() -> Iterator[Row]:
-    write_photos("noisy", 64, "jpg")
-    ours = "imgpipe nlmeans --strength 10 --format jpg --quality 85 -o out/ -q"
-    yield Row("nlmeans, 64 RGB JPEGs of 12 megapixels", {"imgpipe": f"{ours} noisy"}, repeats=2)
-    commands = {
-        "imgpipe": f"{ours} noisy/00[0-7]*",
-        "--device cpu": f"{ours} noisy/00[0-7]* --device cpu",
-        "OpenCV": f"{PHOTO_PEER} nlmeans {core_count()} out noisy/00[0-7]*",
-    }
-    yield Row("nlmeans, 8 RGB JPEGs of 12 megapixels", commands, (*commands,), tolerance=16, repeats=0, compiles=True)
-    shutil.rmtree("noisy")
-
-
-def volume_rows() -> Iterator[Row]:
-    page = np.random.default_rng(0).integers(0, 4096, (2048 + 256, 2048), np.uint16)
-    pages = (page[at : at + 2048] for at in range(256))
-    tifffile.imwrite("volume.tif", pages, shape=(256, 2048, 2048), dtype=page.dtype)
-    ours = "imgpipe median --window 5x5x5 volume.tif -o out/ -q"
-    commands = {"imgpipe": ours, "--device cpu": f"{ours} --device cpu"}
-    yield Row("median --window 5x5x5, a 2 GB uint16 TIFF stack", commands, (*commands,), repeats=1, compiles=True)
-    os.unlink("volume.tif")
-
-
-def cluster_rows() -> Iterator[Row]:
-    np.save("series.npy", np.random.default_rng(0).integers(0, 4096, (192, 1024, 1024, 1), np.uint16))
-    start = f"{sys.executable} {ROOT}/benchmarks/on_cluster.py"
-    job = "imgpipe nlmeans --strength 2570 series.npy -o out/ -q --device"
-    commands = {"2 on one GPU": f"{start} 2 {job} gpu"}
-    commands |= {f"{count} on the CPU": f"{start} {count} {job} cpu" for count in (16, 4, 1)}
-    name = "nlmeans of one 1024x1024x192 stack, by the number of workers"
-    yield Row(name, commands, (*commands,), tolerance=1, repeats=0, compiles=True)
-    os.unlink("series.npy")
-
-
-def light_gpu_rows() -> Iterator[Row]:
-    yield start_up()._replace(repeats=9)
-    os.mkdir("many")
-    for_each(lambda index: write_random(f"many/{index:03}.bin", 1 << 24), range(256), core_count())
-    batch, pool = "many --size 4096x4096 -o out/ -q", f"4096 {core_count()} out many/*.bin"
-    commands = {"imgpipe": f"imgpipe sobel {batch}", "OpenCV pool": f"{PEER} sobel {pool}"}
-    yield on_each_device(Row("256 raw 4096x4096 files, Sobel", commands, ("OpenCV pool",)))
-    commands = {
-        "imgpipe": loop(5, f"imgpipe sobel {batch}", True),
-        "reading and writing": loop(3, f"{PEER} copy {pool}", False),
-    }
-    yield Row("the same, warm", commands, repeats=0)
-    commands = {"imgpipe": f"imgpipe conv --kernel 15x15.npy {batch}", "OpenCV pool": f"{PEER} 15x15.npy {pool}"}
-    yield on_each_device(Row("256 raw 4096x4096 files, 15x15", commands, ("OpenCV pool",), 1))
-    shutil.rmtree("many")
-    yield on_each_device(Row("390x390 raw Sobel on each device", {"imgpipe": SMALL}, ("imgpipe",)))
-    write_random("big.bin", 1 << 28)
-    for stage in ("sobel", "conv --kernel 15x15.npy", "median --window 15", "bilateral --radius 4"):
-        commands = {"imgpipe": f"imgpipe {stage} big.bin --size 16384x16384 -o out/ -q"}
-        yield on_each_device(Row(f"16384x16384, {stage}", commands, ("imgpipe",), 1))
-    yield from map(on_each_device, photo_rows())
-    yield from map(on_each_device, stream_rows())
-    on_gpu = f"{SMALL} --device gpu"
-    commands = {"imgpipe": loop(100, on_gpu, True, "mean"), "cold": loop(5, on_gpu, False)}
-    yield Row("a call in a loop of 100, --device gpu", commands, repeats=0)
-
-
 CPU_GROUPS = (cpu_rows, small_file_rows, video_rows)
-GPU_GROUPS = (deconvolution_rows, denoising_rows, volume_rows, cluster_rows, light_gpu_rows, gpu_codec_rows)

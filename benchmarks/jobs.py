@@ -1,7 +1,8 @@
 """Times whole commands beside their peers: python -m benchmarks.jobs cpu|gpu|scripts [FOLDER] [PATTERN]
 
-With a PATTERN, only the groups of job_cases.py whose names match it are timed, and the other rows stay.
-The cpu set also needs vips, ImageMagick and ffmpeg, the gpu set the gpu-jpeg extra, and scripts cuCIM and pandas.
+With a PATTERN, only the groups of rows whose names match it are timed, and the other rows stay.
+Beside the bench extra, cpu needs vips, ImageMagick and ffmpeg; gpu the gpu-jpeg and cluster extras; and scripts
+cuCIM and pandas.
 Files go to /dev/shm, or to BENCH_DIR, and those that are said to be on disk to TMPDIR.
 """
 
@@ -23,7 +24,8 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from benchmarks.job_cases import CPU_GROUPS, GPU_GROUPS, ROOT, Row, small_file_rows
+from benchmarks.gpu_job_cases import GPU_GROUPS
+from benchmarks.job_cases import CPU_GROUPS, ROOT, Row, small_file_rows
 from benchmarks.whole_cases import whole_rows
 from imgpipe.machine.tasks import core_count
 
@@ -84,14 +86,14 @@ def checked_round(row: Row) -> dict[str, tuple[float, float]]:
         if row.checked and ours is None:
             ours = sample_of_outputs()
         elif name in row.checked:
-            agreeing = np.mean(np.abs(sample_of_outputs() - ours) <= row.allowed(name))
+            agreeing = np.mean(np.abs(sample_of_outputs() - ours) <= row.tolerance)
             assert agreeing >= row.agreeing, f"{row.name}: only {agreeing:.1%} of the values of {name} agree"
     return runs
 
 
 def measure(row: Row) -> dict[str, Any]:
     if row.compiles:
-        run(next(iter(row.commands.values())))
+        run(row.commands[row.compiles])
     deadline = time.perf_counter() + ROW_SECONDS
     warming, rounds = checked_round(row), []
     while len(rounds) < row.repeats and time.perf_counter() < deadline:

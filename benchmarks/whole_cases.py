@@ -29,7 +29,7 @@ def beside_script(name: str, job: str, script: str, source: str, output: str = "
         "imgpipe": f"imgpipe {job} {source} -o out/{output} -q",
         "CuPy script": f"{SCRIPT} {script} {source} out/{output}",
     }
-    return Row(name, commands, ("CuPy script",), tolerance, repeats=1, compiles=True, agreeing=0.99)
+    return Row(name, commands, ("CuPy script",), tolerance, repeats=1, compiles="imgpipe", agreeing=0.99)
 
 
 def sobel_rows() -> Iterator[Row]:
