@@ -17,7 +17,7 @@ enum Code {
     TIMES,
     // These apply one of Ops to them and an operand.
     ADD, SUB, MUL, MIN, MAX, ABOVE, ABS, ROUND_SHIFT, KEY, LOW_KEY, UNKEY, WHOLE_MUL, DIV, DIV_WHOLE, DIV_OR_ZERO,
-    FINITE_OR_NAN, SCALE, SQRT, LENGTH, SATURATED_ADD, SATURATED_SUB, SATURATED_MUL, SATURATED_DIV
+    FINITE_OR_NAN, SCALE, SQRT, LENGTH, SATURATED_ADD, SATURATED_SUB, SATURATED_MUL, SATURATED_DIV, ROUND_DIV
 };
 // clang-format on
 
@@ -43,6 +43,18 @@ template <class From, int... LANE> INLINE Vector<i32> every_third(const char* in
         return SHUFFLE(V, early, last, (3 * LANE < 2 * N ? LANE : N + 3 * LANE - LAST / 4)...);
     }
 }
+
+// A long run of memory that a chain reads. Its loads come in bursts, which even a processor that follows runs does not
+// foresee, so each block asks for what lies further on. Doing so for a second run gains nothing.
+struct LongRun {
+    const char* start = nullptr;
+    i64 item_bytes = 0;
+
+    void fetch_beyond(i64 item, i64 items) const {
+        for (i64 at = item * item_bytes; at < (item + items) * item_bytes; at += CACHE_LINE)
+            prefetch<0>(start, at + 2 * PREFETCH_BYTES);
+    }
+};
 
 // The two types have one size. The table is the program, and the option is its length.
 template <class First, class Second> struct Chain {
@@ -81,7 +93,7 @@ template <class First, class Second> struct Chain {
         UNARY(KEY, key, WIDE && !REAL) UNARY(LOW_KEY, low_key, WIDE && !REAL) UNARY(UNKEY, unkey, REAL)
         APPLY(WHOLE_MUL, whole_mul, REAL) APPLY(DIV, div, REAL) APPLY(DIV_WHOLE, div_whole, REAL)
         APPLY(DIV_OR_ZERO, div_or_zero, REAL) UNARY(FINITE_OR_NAN, finite_or_nan, REAL) APPLY(SCALE, scale, REAL)
-        UNARY(SQRT, sqrt, REAL) APPLY(LENGTH, length, REAL)
+        UNARY(SQRT, sqrt, REAL) APPLY(LENGTH, length, REAL) APPLY(ROUND_DIV, round_div, (same<T, i32>))
         APPLY(SATURATED_ADD, saturated_add, !SIGNED || SINGLE) APPLY(SATURATED_MUL, saturated_mul, SINGLE)
         APPLY(SATURATED_SUB, saturated_sub, !SIGNED || SINGLE) APPLY(SATURATED_DIV, saturated_div, SINGLE)
 #undef WIDEN
@@ -140,13 +152,14 @@ template <class First, class Second> struct Chain {
 
     // Runs the program on blocks of COUNT vectors, from `item` on. The last one ends at `end`, and may overlap.
     template <int COUNT>
-    __attribute__((flatten, noinline)) static void blocks(Tile& tile, const Step& step, char* out,
+    __attribute__((flatten, noinline)) static void blocks(Tile& tile, const Step& step, LongRun source, char* out,
                                                           const char* const* in, i64 item, i64 end) {
         const Instruction *const program = (const Instruction*)step.table, *const stop = program + step.option;
         Bits held[COUNT] = {};
         for (; item < end; item += COUNT * ITEMS) {
             item = min(item, end - COUNT * ITEMS);
             tile.fetch_ahead<COUNT * SIZE>();
+            source.fetch_beyond(item, COUNT * ITEMS);
             const auto address = [=](const Instruction* each) { return in[each->operand] + item * each->item_bytes; };
             for (const Instruction* now = program; now < stop; now++) switch (now->code) {
                 // clang-format off
@@ -158,7 +171,7 @@ template <class First, class Second> struct Chain {
                 CASE(ADD) CASE(SUB) CASE(MUL) CASE(MIN) CASE(MAX) CASE(ABOVE)
                 CASE(ABS) CASE(ROUND_SHIFT) CASE(KEY) CASE(LOW_KEY) CASE(UNKEY) CASE(WHOLE_MUL) CASE(DIV)
                 CASE(DIV_WHOLE) CASE(DIV_OR_ZERO) CASE(FINITE_OR_NAN) CASE(SCALE) CASE(SQRT) CASE(LENGTH)
-                CASE(SATURATED_ADD) CASE(SATURATED_SUB) CASE(SATURATED_MUL) CASE(SATURATED_DIV)
+                CASE(SATURATED_ADD) CASE(SATURATED_SUB) CASE(SATURATED_MUL) CASE(SATURATED_DIV) CASE(ROUND_DIV)
 #undef CASE
                     // clang-format on
                 }
@@ -176,19 +189,23 @@ template <class First, class Second> struct Chain {
         memcpy(in, tile.inputs(ring, y), step.count * sizeof(char*));
         for (int slot = 0; slot < MOST_KEPT; slot++) in[step.count + slot] = (const char*)kept[slot];
         if (items < ITEMS) return short_row(tile, ring, out, in);
+        LongRun source;
         for (i64 index = 0; index < step.count; index++)
-            if (const Ring& from = tile.rings[step.inputs[index].step]; !from.step->loop)
-                prefetch_next_row<0>(from, in[index], (ring.end - ring.begin) * from.pixel_bytes);
+            if (const Ring& from = tile.rings[step.inputs[index].step]; !from.step->loop) {
+                const i64 bytes = (ring.end - ring.begin) * from.pixel_bytes;
+                if (needs_prefetch(from, bytes)) prefetch_next_row<0>(from, in[index], bytes);
+                else source = {in[index], from.pixel_bytes / tile.pass.lanes};
+            }
         prefetch_next_row<1>(ring, out, items * sizeof(First));
         // A store that straddles two cache lines is slow, so in a long row one vector goes ahead of the aligned ones.
         const i64 ahead = items >= LONG_ROW ? -u64(out) % SIZE / sizeof(First) : 0;
-        if (ahead) blocks<1>(tile, step, out, in, 0, ITEMS);
+        if (ahead) blocks<1>(tile, step, source, out, in, 0, ITEMS);
         // What is left after the whole blocks goes in the smallest that covers it.
         const i64 rest = (items - ahead) % (VECTORS * ITEMS);
         const i64 done = rest > HALF * ITEMS && items >= VECTORS * ITEMS ? items : items - rest;
-        if (done > ahead) blocks<VECTORS>(tile, step, out, in, ahead, done);
-        if (items - done > ITEMS && items >= HALF * ITEMS) blocks<HALF>(tile, step, out, in, done, items);
-        else if (items > done) blocks<1>(tile, step, out, in, done, items);
+        if (done > ahead) blocks<VECTORS>(tile, step, source, out, in, ahead, done);
+        if (items - done > ITEMS && items >= HALF * ITEMS) blocks<HALF>(tile, step, source, out, in, done, items);
+        else if (items > done) blocks<1>(tile, step, source, out, in, done, items);
     }
 
     // Goes by way of whole vectors.
@@ -201,7 +218,7 @@ template <class First, class Second> struct Chain {
                 const i64 bytes = (ring.end - ring.begin - 1) * from.pixel_bytes + tile.pass.lanes * from.step->item;
                 in[index] = (const char*)memcpy(memset(few[index], 0, sizeof few[index]), in[index], bytes);
             }
-        blocks<1>(tile, step, (char*)&result, in, 0, ITEMS);
+        blocks<1>(tile, step, LongRun(), (char*)&result, in, 0, ITEMS);
         memcpy(out, &result, ring.items * sizeof(First));
     }
 };

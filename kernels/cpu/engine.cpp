@@ -76,6 +76,10 @@ template <class T> static Loop find_loop(const char* name) {
 #define LINEAR(STEP) LOOP("linear u1 " #STEP, Linear<T, u8, STEP>::loop) LOOP("linear u2 " #STEP, Linear<T, u16, STEP>::loop)
         LINEAR(1) LINEAR(2) LINEAR(3) LINEAR(4)
     }
+    if constexpr (one_of<T, u8, u16>) {
+#define LONG_LINEAR(STEP) LOOP("long linear u2 " #STEP, Linear<T, u16, STEP, i32>::loop)
+        LONG_LINEAR(1) LONG_LINEAR(2) LONG_LINEAR(3) LONG_LINEAR(4)
+    }
     if constexpr (same<T, u8>) {
         LOOP("short linear u1 2", Linear<T, u8, 2, i16>::loop) LOOP("short linear u1 4", Linear<T, u8, 4, i16>::loop)
         LOOP("rectangle rank", rectangle_rank)
@@ -88,10 +92,14 @@ template <class T> static Loop find_loop(const char* name) {
     if constexpr (one_of<T, i16, i32, i64, i128>) {
         FUNCTION(floor_div) FUNCTION(floor_mod) FUNCTION(shift_left) FUNCTION(shift_right) MAP(round_shift)
     }
+    if constexpr (one_of<T, i16, i32>) LOOP("column sum uint8", sweep_columns<T, Sum, u8>)
+    if constexpr (same<T, i32>) LOOP("column sum uint16", sweep_columns<T, Sum, u16>)
+    if constexpr (same<T, double>) LOOP("column sum float32", sweep_columns<T, Sum, float>)
     if constexpr (one_of<T, i16, i32, float>) LOOP("mix", Mixing<T>::loop)
     if constexpr (same<T, i32>) {
         LOOP("row box 1", RowBox<T, 1>::loop) LOOP("row box 2", RowBox<T, 2>::loop)
         LOOP("row box 3", RowBox<T, 3>::loop) LOOP("row box 4", RowBox<T, 4>::loop)
+        MAP(round_div)
     }
     if constexpr (one_of<T, i32, i64>) {
         MAP(key) MAP(low_key)
@@ -99,6 +107,8 @@ template <class T> static Loop find_loop(const char* name) {
     }
     if constexpr (same<T, float>) {
         MAP(saturated_add) MAP(saturated_sub) MAP(saturated_mul) MAP(saturated_div)
+        LOOP("median 3", square_median<T, 3>) LOOP("median 5", square_median<T, 5>)
+        LOOP("median 7", square_median<T, 7>)
         LOOP("patch means 3", PatchMeans<T, 3, 0>::loop)
         LOOP("patch means 1 of 7", PatchMeans<T, 1, 7>::loop) LOOP("patch means 3 of 7", PatchMeans<T, 3, 7>::loop)
     }
@@ -109,6 +119,9 @@ template <class T> static Loop find_loop(const char* name) {
         LOOP("resample down", resample_down<T>) LOOP("resample across", resample_across<T>) LOOP("ridges", ridges<T>)
         LOOP("bilateral 1", bilateral<T, 1>) LOOP("bilateral 3", bilateral<T, 3>) LOOP("bilateral", bilateral<T, 0>)
         LOOP("patch means 1", PatchMeans<T, 1, 0>::loop) LOOP("patch means", PatchMeans<T, 0, 0>::loop)
+        LOOP("row min finite_or_nan", sweep_row<T, Least, FINITE>)
+        LOOP("row max finite_or_nan", sweep_row<T, Greatest, FINITE>)
+        LOOP("row max abs finite_or_nan", sweep_row<T, Greatest, FINITE_SIZE>)
         LOOP("combine2", combine<T, 2>) LOOP("combine3", combine<T, 3>) LOOP("combine4", combine<T, 4>)
         MAP(length) MAP(whole_mul) MAP(div) MAP(div_whole) MAP(div_or_zero) MAP(finite_or_nan)
         MAP(scale) MAP(sqrt) MAP(rough_sqrt) MAP(hypot) MAP(power) MAP(unkey) MAP(floor) MAP(trunc)

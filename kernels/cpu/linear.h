@@ -6,17 +6,12 @@
 // No division; one of whole numbers by a constant; any division; or one that gives 0 for a divisor of 0.
 enum Quotient { NONE, WHOLE, EXACT, OR_ZERO };
 
-// The integer that is as wide as a sum.
-i16 word_of(i16);
-i32 word_of(float);
-template <class Sum> using WordOf = decltype(word_of(Sum()));
-
 // The inputs are rows, or splats that serve a whole row. The table has a weight for each input, and then one more for
 // each input, of which the divisor is the weighted sum. The option is the kind of quotient.
-// Sums of 16 bits are twice as fast, but divide only by powers of two.
+// Sums in integers are always divided by a constant. Those of 16 bits are twice as fast, but take only powers of two.
 template <class To, class From, int STEP, class Sum = float> struct Linear {
     using V = Vector<Sum>;
-    using Word = WordOf<Sum>;
+    using Word = typename Choice<is_real<Sum>, i32, Sum>::Type;
     using Words = Vector<Word>;
     static constexpr int APART = STEP * sizeof(From), WORD = sizeof(Word), LOADED = (APART > WORD ? 2 : 1) * sizeof(V);
     static constexpr int VECTORS = BLOCK / LANES<Sum>, MOST_ROWS = 16;
@@ -32,7 +27,8 @@ template <class To, class From, int STEP, class Sum = float> struct Linear {
 
     template <int QUOTIENT> INLINE V divided(V sum, V by) {
         if constexpr (QUOTIENT == NONE) return sum;
-        else if constexpr (!is_real<Sum>) return Ops<Sum>::round_shift(sum, splat<Sum>(__builtin_ctz(by[0])));
+        else if constexpr (same<Sum, i16>) return Ops<Sum>::round_shift(sum, splat<Sum>(__builtin_ctz(by[0])));
+        else if constexpr (same<Sum, i32>) return Ops<Sum>::round_div(sum, by);
         else return QUOTIENT == WHOLE ? Ops<Sum>::div_whole(sum, by) : sum / by;
     }
 
@@ -68,22 +64,22 @@ template <class To, class From, int STEP, class Sum = float> struct Linear {
 
     static void loop(Tile& tile, Ring& ring, char* out, i64 y) {
         const Step& step = *ring.step;
-        const auto table = [&](i64 index) { return load<float>(step.table + index * sizeof(float)); };
+        const auto table = [&](i64 index) { return Sum(load<float>(step.table + index * sizeof(float))); };
         const char* in[MOST_ROWS];
         Sum weights[MOST_ROWS], bias = 0, divisor = 0;
         int count = 0;
         for (i64 index = 0; index < step.count; index++) {
             const char* values = tile.input(ring, index, y);
             if (tile.rings[step.inputs[index].step].step->is_splat) {
-                bias += table(index) * load<float>(values);
-                divisor += table(step.count + index) * load<float>(values);
+                bias += table(index) * Sum(load<float>(values));
+                divisor += table(step.count + index) * Sum(load<float>(values));
             } else {
                 in[count] = values, weights[count++] = table(index);
             }
         }
-        if (step.option == OR_ZERO && divisor == 0) memset(out, 0, ring.items * sizeof(To));
+        if (!is_real<Sum> || step.option == WHOLE) row<WHOLE>(out, in, weights, count, bias, divisor, ring.items);
+        else if (step.option == OR_ZERO && divisor == 0) memset(out, 0, ring.items * sizeof(To));
         else if (step.option == NONE) row<NONE>(out, in, weights, count, bias, divisor, ring.items);
-        else if (step.option == WHOLE) row<WHOLE>(out, in, weights, count, bias, divisor, ring.items);
         else row<EXACT>(out, in, weights, count, bias, divisor, ring.items);
     }
 };

@@ -30,6 +30,7 @@ template <class T> struct Ops : Functions<T> {
     // Gives the largest float in the place of a result that overflowed. Infinite operands and x / 0 stay infinite.
     static V held(V result, V a, V b) {
         const V largest = splat(HIGHEST<T>), within = min(max(result, -largest), largest);
+        if (__builtin_expect(!any_lane(result - result != 0), true)) return result;
         return (max(abs(a, a), abs(b, b)) <= largest) & (b != 0) ? within : result;
     }
     // For unsigned integers and floats.
@@ -67,6 +68,16 @@ template <class T> struct Ops : Functions<T> {
         const int shift = bit_cast<T>(b);
         const V under_half = splat<T>((T(1) << (shift - 1)) - 1);
         return (a + under_half + (a >> shift & 1)) >> shift;
+    }
+    // Divides int32 by a constant from 1 to 2^24, and rounds ties to even. The quotient has to be under 2^20 in size.
+    // Its estimate in float32 is then off by under a quarter, so the result is `low` or one more, as the rest shows.
+    static V round_div(V a, V b) {
+        using Floats = Vector<float>;
+        const Floats top = __builtin_convertvector(a, Floats), inverse = 1 / __builtin_convertvector(b, Floats);
+        // Adding this rounds, and leaves the integer in the low bits.
+        const Floats shift = splat(1.5f * WHOLE_FROM<float>);
+        const V low = V(multiply_add<float>(top, inverse, splat(-0.5f)) + shift) - V(shift), rest = a - low * b;
+        return rest + rest + (low & 1) > b ? low + 1 : low;
     }
 
     // Keys are integers in the order of the floats (imgpipe/graph/keys.py). `ordered` gets the bits of floats as

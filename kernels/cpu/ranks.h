@@ -1,6 +1,6 @@
 // Extremes, medians and other ranks of a window, for integers. Floats come as keys.
 #pragma once
-#include "tile.h"
+#include "maps.h"
 
 // Each input is one place of the window.
 template <class T, class Op> static void extreme(Tile& tile, Ring& ring, char* out, i64 y) {
@@ -98,8 +98,9 @@ template <class V, int SIDE> INLINE V median_of(const V (&square)[SIDE][SIDE]) {
 }
 
 // The input is from `sorted_column`. The last vector overlaps the one before, since `out` may be the caller's memory.
+// Floats come as keys and leave as values, with NaN for a square that has one.
 template <class T, int SIDE> static void square_median(Tile& tile, Ring& ring, char* out, i64 y) {
-    using V = Vector<T>;
+    using V = Vector<typename Choice<is_real<T>, i32, T>::Type>;
     const Ring& from = tile.rings[ring.step->inputs[0].step];
     const char* in = tile.input(ring, 0, y);
     const i64 bytes = ring.items * sizeof(T), pitch = from.pitch, pixel = from.pixel_bytes;
@@ -116,7 +117,9 @@ template <class T, int SIDE> static void square_median(Tile& tile, Ring& ring, c
             for (int x = 0; x < SIDE; x++) square[k][x] = load<V>(in + k * pitch + at + x * pixel);
             sort(square[k]);
         }
-        store(to + at, median_of(square));
+        const V median = median_of(square), greatest = square[SIDE - 1][SIDE - 1];
+        if constexpr (!is_real<T>) store(to + at, median);
+        else store(to + at, Ops<T>::unkey(Vector<T>(greatest == HIGHEST<i32> ? greatest : median), Vector<T>{}));
     }
     if (to == few) memcpy(out, few, bytes);
 }

@@ -177,6 +177,17 @@ INLINE Vector<T> running_sums_after(Vector<T> before, Vector<T> values, Indices<
     return running_sums<T, CHANNELS>(values, lanes) + carried;
 }
 
+// Whether a comparison of vectors holds in any lane.
+template <class Flags> INLINE bool any_lane(Flags flags) {
+#if defined(__AVX512F__)
+    return _mm512_test_epi32_mask(__m512i(flags), __m512i(flags));
+#elif defined(__AVX2__)
+    return _mm256_movemask_epi8(__m256i(flags));
+#else
+    return Vector<u64>(flags)[0] | Vector<u64>(flags)[1];
+#endif
+}
+
 // How many lanes are no greater than those of `limit`.
 INLINE int count_up_to(Vector<u16> values, Vector<u16> limit) {
 #if defined(__AVX512F__)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import imgpipe
-from imgpipe.backends.cpu import chains
+from imgpipe.backends.cpu import chains, program
 from imgpipe.machine import cache
 from tests import oracle
 from tests.backends.test_cpu import AROUND_VECTORS, guarded
@@ -113,3 +113,85 @@ def test_a_pipeline_reads_an_operand_file_once(tmp_path):
     pipeline(image, device="cpu")
     np.save(tmp_path / "dark.npy", dark // 2)
     np.testing.assert_array_equal(pipeline(image, device="cpu"), image.astype(int) - dark)
+
+
+def rounded_quotients(sums, divisor):
+    """Divides in integers, and rounds ties to even."""
+    low, rest = np.divmod(sums, divisor)
+    return low + (2 * rest + low % 2 > divisor)
+
+
+@pytest.mark.parametrize("divisor", [2, 3, 1000, 2046, 65535, 2**24 - 2, 2**24 + 2])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int32"])
+@pytest.mark.parametrize("weights", [(32766, 1), (-16000, 1), (998, 1)])
+def test_large_sums_are_divided_exactly(divisor, dtype, weights):
+    chance, weights = np.random.default_rng(divisor), np.array(weights)
+    pairs = chance.integers(0, 65536, (3, 3000, 2))
+    pairs[0, :4] = [0, 0], [0, 65535], [65535, 0], [65535, 65535]
+    # Where it can, the second value puts the sum on a half, or next to one.
+    near = (divisor // 2 + chance.integers(-1, 2, pairs[1:].shape[:2]) - pairs[1:, :, 0] * weights[0]) % divisor
+    pairs[1:, :, 1] = np.minimum(near, 65535)
+    expected = oracle.saturate(rounded_quotients(pairs @ weights, divisor), np.dtype(dtype))
+    rest, pixels = f"{weights[0]},{weights[1]} --divisor {divisor} | clamp --to {dtype}", pairs.astype("uint16")
+    mixed = imgpipe.Pipeline(f"mix --matrix={rest}")(pixels, layout="hwc")
+    np.testing.assert_array_equal(mixed.squeeze(), expected)
+    for row, wanted in zip(pixels, expected, strict=True):
+        binned = imgpipe.Pipeline(f"conv --stride 2 --border valid --kernel={rest}")(row.reshape(1, -1))
+        np.testing.assert_array_equal(binned[0], wanted)
+
+
+@pytest.mark.posix
+def test_grey_of_16_bits_is_exact_up_to_the_ends_of_an_array():
+    for width, at_end in itertools.product(WIDTHS, (True, False)):
+        values = np.random.default_rng(width).integers(0, 65536, (8, width, 3))
+        values[0], values[1] = 65535, values[1] // 500 * 500
+        grey = imgpipe.gray(guarded(values.astype("uint16"), at_end), layout="hwc")
+        np.testing.assert_array_equal(grey.reshape(8, width), rounded_quotients(values @ [299, 587, 114], 1000))
+
+
+@pytest.mark.parametrize("op", ["sum", "max"])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize("shape", [(5, 96, 37), (200, 64, 17), (3, 127, 20), (4, 70, 33, 3)])
+@pytest.mark.posix
+def test_frames_are_swept_whether_or_not_their_rows_follow_each_other(monkeypatch, op, dtype, shape):
+    monkeypatch.setattr(program, "core_count", lambda: 1)
+    stack = guarded(np.random.default_rng(0).integers(0, 256, shape).astype(dtype), True)
+    for view in (stack, stack[:, :, 1:], stack[:, ::-1, ::-1], stack[::-1, ::2]):
+        found = imgpipe.project(view, op=op, layout="nhwc"[: len(shape)])
+        np.testing.assert_array_equal(found.squeeze(), getattr(view.astype(int), op)(0))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", [2, 63, 64, 333])
+def test_a_look_along_rows_passes_over_infinities(dtype, width):
+    for place in (0, width // 2, width - 1):
+        image = np.random.default_rng(width).uniform(0, 1, (2, width)).astype(dtype)
+        image[:, place] = np.inf, -np.inf
+        finite = image[np.isfinite(image)]
+        expected = (image - finite.min()) / np.ptp(finite)
+        np.testing.assert_allclose(imgpipe.normalize(image, to="float32"), expected, atol=1e-5)
+        np.testing.assert_array_equal(imgpipe.invert(image), 1 - image)
+        image[1, place] = -255
+        with pytest.raises(imgpipe.ImgpipeError, match="far outside"):
+            imgpipe.invert(image)
+
+
+@pytest.mark.parametrize("side", [3, 5, 7])
+def test_small_medians_of_floats_carry_nan(side):
+    chance = np.random.default_rng(side)
+    image = chance.choice([-np.inf, -2.5, -1e-42, 0, 1e-42, 7, np.inf], (40, 77)).astype("float32")
+    image[chance.random(image.shape) < 0.01] = np.nan
+    windows = np.sort(np.lib.stride_tricks.sliding_window_view(image, (side, side)).reshape(-1, side * side))
+    expected = np.where(np.isnan(windows[:, -1]), np.nan, windows[:, side * side // 2])
+    found = imgpipe.Pipeline(f"median --window {side}")(image)[side // 2 : -(side // 2), side // 2 : -(side // 2)]
+    np.testing.assert_array_equal(found.ravel(), expected)
+
+
+@pytest.mark.parametrize("apart", [1, 2, 3, 4])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize("top, bottom", [(937, 1000), (32767, 2**23 + 2), (101, 98)])
+def test_every_value_of_16_bits_is_scaled_exactly(apart, dtype, top, bottom):
+    values = np.arange(65536).reshape(64, -1)
+    spread = values.repeat(apart, 1).astype("uint16")[:, ::apart]
+    found = imgpipe.Pipeline(f"mul --with {top} | div --with {bottom}")(spread, out_dtype=dtype)
+    np.testing.assert_array_equal(found, oracle.saturate(rounded_quotients(values * top, bottom), np.dtype(dtype)))

@@ -14,7 +14,7 @@ _WINDOWS = ("weigh1", "weigh0", "least", "greatest")
 _MAPS = (
     *("add", "sub", "mul", "min", "max", "above", "abs", "round_shift", "key", "low_key", "unkey", "whole_mul", "div"),
     *("div_whole", "div_or_zero", "finite_or_nan", "scale", "sqrt", "length"),
-    *("saturated_add", "saturated_sub", "saturated_mul", "saturated_div"),
+    *("saturated_add", "saturated_sub", "saturated_mul", "saturated_div", "round_div"),
 )
 _SATURATIONS = {(FLOAT32, INT32): "to int32", (INT32, UINT32): "to uint32"}
 _THIRDS = {(UINT16, INT32): "third uint16", (UINT16, FLOAT32): "third uint16", (FLOAT32, FLOAT32): "third float32"}

@@ -11,7 +11,7 @@ from imgpipe.backends.arranging import value_bytes
 from imgpipe.backends.cpu.rows import Rows, holds
 from imgpipe.backends.cpu.steps import Plane, Row
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import FLOAT32, INT16, UINT8, UINT16, DType
+from imgpipe.graph.types import FLOAT32, FLOAT64, INT16, INT32, UINT8, UINT16, DType
 from imgpipe.graph.values import Map, Scalar
 from imgpipe.graph.windows import Correlate
 
@@ -20,6 +20,8 @@ from imgpipe.graph.windows import Correlate
 _QUOTIENTS = {"div_whole": 1, "div": 2, "div_or_zero": 3}
 _MOST_TERMS = 16
 _DISTANCES = (1, 2, 3, 4)
+# `round_div` of kernels/cpu/maps.h is exact for quotients below this.
+_LARGEST_QUOTIENT = 1 << 20
 
 
 class _Term(NamedTuple):
@@ -69,7 +71,13 @@ def lower(rows: Rows, node: Node, plane: Plane, dtype: DType) -> Row | None:
         return None
 
     loop = f"linear u{pixels.dtype.itemsize} {pixels.items_apart:.0f}"
-    if quotient == "div_whole" and dtype == UINT8 and _is_shift_in_int16(dividend, divisor, pixels):
+    if quotient and node.dtype == FLOAT64:
+        if not (divides_in_int32(node) and holds(INT32, dividend.peak) and pixels.dtype == UINT16 and dtype != FLOAT32):
+            return None
+        loop = f"long {loop}"
+    elif not holds(FLOAT32, max(dividend.peak, divisor.peak)):
+        return None
+    elif quotient == "div_whole" and dtype == UINT8 and _is_shift_in_int16(dividend, divisor, pixels):
         loop = f"short {loop}"
     terms, count = dividend.terms + divisor.terms, len(dividend.terms)
     # The first row of weights makes the dividend, and the second the divisor.
@@ -81,9 +89,18 @@ def lower(rows: Rows, node: Node, plane: Plane, dtype: DType) -> Row | None:
     return rows.step(loop, dtype, inputs, table=table, stride=pixels.stride, option=option, can_store=True)
 
 
+def divides_in_int32(node: Node) -> bool:
+    """Tells whether a node is a float64 quotient by a constant that the library can round exactly in int32."""
+    if not (isinstance(node, Map) and node.op == "div_whole" and node.dtype == FLOAT64):
+        return False
+    top, bottom = (each.range.peak for each in node.inputs)
+    fits = holds(INT32, top) and holds(FLOAT32, bottom) and top < _LARGEST_QUOTIENT * bottom
+    return fits and all(each.exact for each in node.inputs)
+
+
 def _quotient_op(rows: Rows, node: Node) -> str:
-    """Gives the operation of a node that is a float32 quotient and is computed in this pass, or else ""."""
-    if isinstance(node, Map) and node.op in _QUOTIENTS and node.dtype == FLOAT32 and rows.computes(node):
+    """Gives the operation of a node that is a quotient and is computed in this pass, or else ""."""
+    if isinstance(node, Map) and node.op in _QUOTIENTS and node.dtype in (FLOAT32, FLOAT64) and rows.computes(node):
         return node.op
     return ""
 
@@ -111,7 +128,7 @@ def _is_shift_in_int16(dividend: _Sum, divisor: _Sum, pixels: _Pixels) -> bool:
 def _as_sum(rows: Rows, root: Node, plane: Plane) -> _Sum | None:
     """Gives a node as a sum of rows in memory and of splats.
 
-    Gives None if anything else is in the sum, or if float32 might not hold a partial sum.
+    Gives None if anything else is in the sum, or if float32 might not hold a weight or a splat.
     """
     terms: list[_Term] = []
     pending = [(root, 1)]
@@ -129,8 +146,8 @@ def _as_sum(rows: Rows, root: Node, plane: Plane) -> _Sum | None:
         return None
     # A constant is the same at any stride.
     strides = {term.stride for term in terms if not term.is_splat or term.row.step.inputs}
-    peak = _peak(terms)
-    return _Sum(terms, peak) if len(strides) <= 1 and holds(FLOAT32, peak) else None
+    fits = all(holds(FLOAT32, max(abs(term.weight), term.source.range.peak)) for term in terms)
+    return _Sum(terms, _peak(terms)) if len(strides) <= 1 and fits else None
 
 
 def _weighted_operands(rows: Rows, node: Node, weight: int) -> list[tuple[Node, int]]:

@@ -98,7 +98,8 @@ def _computing_type(rows: Rows, node: Map, plane: Plane) -> DType:
             return dtype
         if holds(dtype, peak) and (takes_floats or dtype.kind != "f"):
             return dtype
-    return whole_type(peak, floats=takes_floats)
+    # Where int32 will do, floats pay for their conversions only in a product.
+    return whole_type(peak, floats=takes_floats and (node.op == "mul" or not holds(INT32, peak)))
 
 
 def before_saturation(rows: Rows, node: Map, plane: Plane) -> Row:
@@ -110,8 +111,11 @@ def before_saturation(rows: Rows, node: Map, plane: Plane) -> Row:
         return row
     if node.exact and (row := linear.lower(rows, inner, plane, node.dtype)):
         return row
-    if node.exact and _is(rows, inner, "div_whole") and (row := _halved(rows, *inner.inputs, plane=plane)):
-        return row
+    if node.exact and _is(rows, inner, "div_whole"):
+        if row := _halved(rows, *inner.inputs, plane=plane):
+            return row
+        if linear.divides_in_int32(inner):
+            return _mapped(rows, "round_div", inner.inputs, plane, INT32)
     if isinstance(inner, Lookup) and rows.computes(inner):
         return neighbours.lookup(rows, inner, plane, node.dtype)
     row = rows.row(inner, plane)

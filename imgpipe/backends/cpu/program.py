@@ -30,6 +30,8 @@ _Kernel = Pass | Spectral | OnArrays
 _MOST_FUSED = 64
 # Rows with fewer values than this are swept as columns, and the other way round.
 _SHORT_ROW = 16
+# Sweeps across frames take rows together up to this many columns, but leave each core this many rows.
+_LONG_ROW, _ROWS_A_CORE = 4096, 4
 # One thread sums this many values in about the time that sharing them out would save.
 _SMALL_PLANE = 1 << 20
 
@@ -129,16 +131,17 @@ class _Arranger(Arranger[_Kernel]):
             return inner is node or (isinstance(inner, Map) and is_plain and len(so_far.members) < _MOST_FUSED)
 
         members, leaves = fuse(node, self.users, self.position, admits)
-        axes, refs, turned = build.swap(node, node.axis, axis).axes, {}, dict[Node, Node]()
-        for leaf in leaves:
-            lines = self.ref(leaf).transposed(axes)
+        axes, arrays = build.swap(node, node.axis, axis).axes, [out, *map(self.ref, leaves)]
+        out, *given = (ref.transposed(axes) for ref in (_with_longer_rows(arrays) if axis == Y else arrays))
+        refs, turned = {}, dict[Node, Node]()
+        for leaf, lines in zip(leaves, given, strict=True):
             turned[leaf] = build.source(lines.shape, lines.dtype, values=leaf.range)
             refs[turned[leaf]] = lines
         for member in members:
             inputs = tuple(turned.get(each, each) for each in member.inputs)
-            turned[member] = replace(member, inputs=inputs, shape=build.swap(member, node.axis, axis).shape)
-        root = replace(node, inputs=turned[node].inputs, shape=turned[node].shape, axis=axis)
-        return lower(root, [*map(turned.__getitem__, members[:-1]), root], refs, out.transposed(axes))
+            turned[member] = replace(member, inputs=inputs, shape=out.shape.resized(axis, member.shape[node.axis]))
+        root = replace(node, inputs=turned[node].inputs, shape=out.shape, axis=axis)
+        return lower(root, [*map(turned.__getitem__, members[:-1]), root], refs, out)
 
     def _spectral(self, node: Correlate, out: Ref) -> list[_Kernel]:
         given = self.ref(node.inputs[0])
@@ -150,6 +153,22 @@ def _swept_axis(node: Sweep) -> int:
     """Gives the axis, X or Y, along which the library runs a sweep. The arrays are transposed to suit it."""
     shape = node.inputs[0].shape
     return X if node.axis == X or shape.width < min(_SHORT_ROW, shape[node.axis]) else Y
+
+
+def _with_longer_rows(arrays: list[Ref]) -> list[Ref]:
+    """Views arrays of one height and width with several rows as one, if in all of them each follows the one before."""
+    height, width = arrays[0].shape[Y:]
+    if any(ref.strides[Y] != width * ref.strides[X] for ref in arrays):
+        return arrays
+    most = min(_LONG_ROW // width, height // (_ROWS_A_CORE * core_count()))
+    count = max((each for each in range(2, most + 1) if height % each == 0), default=1)
+    return [
+        ref._replace(
+            shape=ref.shape.resized(Y, height // count).resized(X, width * count),
+            strides=(*ref.strides[:Y], ref.strides[Y] * count, ref.strides[X]),
+        )
+        for ref in arrays
+    ]
 
 
 class _Way(NamedTuple):

@@ -16,7 +16,7 @@ from imgpipe.graph import build, keys
 from imgpipe.graph.deep_ranks import DeepRank
 from imgpipe.graph.neighbours import Rank, runs
 from imgpipe.graph.nodes import Node
-from imgpipe.graph.types import INT32, INT64, UINT8, UINT16, Array, DType, Range, narrowest_type, type_range
+from imgpipe.graph.types import FLOAT32, INT32, INT64, UINT8, UINT16, Array, DType, Range, narrowest_type, type_range
 from imgpipe.machine import cache
 
 _SORTED_SIDES = (3, 5, 7)
@@ -35,24 +35,31 @@ _BLOCK_HEIGHTS, _BLOCK_WIDTHS = (32, 128), (64, 256)
 
 def lower(rows: Rows, node: Rank, plane: Plane) -> Row:
     """Adds the row steps for one plane of a rank in 2-D, in the quickest way that suits it, and gives its rows."""
+    whole = rows.shared((node, "keys"), lambda: _of_integers(node))
+    if _is_small_median(whole):
+        return _small_median(rows, whole, plane, narrowest_type(node.range) if node.exact else FLOAT32)
     if not node.exact:
         return rows.row(rows.shared(node, lambda: _by_keys(node)), plane)
-    (height, width), dtype = node.extent, narrowest_type(node.range)
+    dtype = narrowest_type(node.range)
     if node.is_extreme:
         loop, values = "greatest" if node.rank else "least", rows.ring(node.inputs[0], plane, dtype)
         for footprint in (node.footprint[:, :1], node.footprint[:1]) if node.footprint.all() else (node.footprint,):
             values = rows.step(loop, dtype, _under(values, footprint)) if footprint.size > 1 else values
         return values
-    if _is_small_median(node):
-        column = _under(rows.ring(node.inputs[0], plane, dtype), node.footprint[:, :1])
-        ordered = rows.step(f"sorted column {height}", dtype, column, planes=height)
-        return rows.step(f"median {height}", dtype, [ordered], reach=(0, width - 1), can_store=True)
     if _goes_by_blocks(node):
         return _by_blocks(rows, node, plane)
     if slides(node):
         return _by_histogram(rows, node, rows.ring(node.inputs[0], plane, dtype))
     places = _under(rows.ring(node.inputs[0], plane, _counting_type(node)), node.footprint)
     return _by_counting(rows, node, places, "counted rank", option=node.rank)
+
+
+def _small_median(rows: Rows, node: Rank | DeepRank, plane: Plane, dtype: DType) -> Row:
+    """Adds the row steps for a small square's median of integers. If `dtype` is float32, those are its keys."""
+    side, whole_type = node.extent[0], narrowest_type(node.range)
+    column = _under(rows.ring(node.inputs[0], plane, whole_type), node.footprint[:, :1])
+    ordered = rows.step(f"sorted column {side}", whole_type, column, planes=side)
+    return rows.step(f"median {side}", dtype, [ordered], reach=(0, side - 1), can_store=True)
 
 
 def deep(rows: Rows, node: DeepRank, plane: Plane) -> Row:

@@ -208,9 +208,14 @@ class Rows:
 
     def scaled(self, row: Row, factor: float) -> Row | None:
         """Gives the same weighted sum with each weight times `factor`, or None if the row is no weighted sum."""
-        if row.step.loop not in ("weigh1", "finite mosaic"):
+        step = row.step
+        if step.loop == "copy" and step.inputs[0].dtype == row.dtype:
+            picked = self.scaled(step.inputs[0], factor)
+            return picked and self._repeated(row, inputs=[picked])
+        if step.loop not in ("weigh0", "weigh1", "mix", "finite mosaic"):
             return None
-        return self._repeated(row, table=(np.frombuffer(row.step.table, row.dtype) * factor).tobytes())
+        table = (np.frombuffer(step.table, row.dtype) * factor).tobytes()
+        return self._repeated(row, loop="weigh1" if step.loop == "weigh0" else step.loop, table=table)
 
     def _repeated(self, row: Row, **changes: Any) -> Row:
         self.steps.append(replace(row.step, number=len(self.steps), **changes))
