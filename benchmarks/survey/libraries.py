@@ -317,6 +317,7 @@ class SciPy:
 
     @takes("plane")
     def label(self, a, min_area, connectivity):
+        needs(str(connectivity) not in ("6", "26"))  # those link frames
         labels, _ = self.ndimage.label(a, None if str(connectivity) == "4" else np.ones((3, 3)))
         kept = self.xp.bincount(labels.ravel()) >= min_area
         kept[0] = False
