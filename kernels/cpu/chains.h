@@ -159,7 +159,7 @@ template <class First, class Second> struct Chain {
         for (; item < end; item += COUNT * ITEMS) {
             item = min(item, end - COUNT * ITEMS);
             tile.fetch_ahead<COUNT * SIZE>();
-            source.fetch_beyond(item, COUNT * ITEMS);
+            if (source.start) source.fetch_beyond(item, COUNT * ITEMS);
             const auto address = [=](const Instruction* each) { return in[each->operand] + item * each->item_bytes; };
             for (const Instruction* now = program; now < stop; now++) switch (now->code) {
                 // clang-format off

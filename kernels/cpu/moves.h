@@ -84,7 +84,8 @@ static Run fold(i64 position, i64 size, i64 mode) {
     if (position >= 0 && position < size) return {position, 1, size - position};
     if (mode <= REPLICATE || size == 1) return position < 0 ? Run{0, 0, -position} : Run{size - 1, 0, HIGHEST<i64>};
     const i64 period = mode == WRAP ? size : mode == SYMMETRIC ? 2 * size : 2 * size - 2;
-    const i64 phase = (position % period + period) % period;
+    i64 phase = position < 0 ? position + period : position;
+    if (u64(phase) >= u64(period)) phase = (position % period + period) % period;  // seldom, and slow
     if (phase < size) return {phase, 1, size - phase};
     const i64 mirror = mode == SYMMETRIC ? period - 1 : period;
     return {mirror - phase, -1, period - phase};

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import imgpipe
-from imgpipe.backends.cpu import chains, program
+from imgpipe.backends.cpu import chains, lower
 from imgpipe.machine import cache
 from tests import oracle
 from tests.backends.test_cpu import AROUND_VECTORS, guarded
@@ -149,16 +149,27 @@ def test_grey_of_16_bits_is_exact_up_to_the_ends_of_an_array():
         np.testing.assert_array_equal(grey.reshape(8, width), rounded_quotients(values @ [299, 587, 114], 1000))
 
 
-@pytest.mark.parametrize("op", ["sum", "max"])
+@pytest.mark.parametrize("op", ["sum", "max", "std"])
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
-@pytest.mark.parametrize("shape", [(5, 96, 37), (200, 64, 17), (3, 127, 20), (4, 70, 33, 3)])
+@pytest.mark.parametrize("shape", [(40, 16, 3), (5, 96, 37), (200, 64, 17), (3, 127, 20), (4, 70, 33, 3)])
 @pytest.mark.posix
 def test_frames_are_swept_whether_or_not_their_rows_follow_each_other(monkeypatch, op, dtype, shape):
-    monkeypatch.setattr(program, "core_count", lambda: 1)
+    monkeypatch.setattr(lower, "core_count", lambda: 1)
     stack = guarded(np.random.default_rng(0).integers(0, 256, shape).astype(dtype), True)
     for view in (stack, stack[:, :, 1:], stack[:, ::-1, ::-1], stack[::-1, ::2]):
         found = imgpipe.project(view, op=op, layout="nhwc"[: len(shape)])
-        np.testing.assert_array_equal(found.squeeze(), getattr(view.astype(int), op)(0))
+        np.testing.assert_allclose(found.squeeze(), getattr(view.astype(int), op)(0), 1e-6)
+
+
+@pytest.mark.parametrize("width", [1, 2, 37])
+@pytest.mark.parametrize("part", [np.s_[:, :], np.s_[:1], np.s_[:, :1], np.s_[:1, :1], np.s_[::-1]])
+@pytest.mark.posix
+def test_short_rows_are_taken_together_only_where_all_operands_allow(monkeypatch, width, part):
+    monkeypatch.setattr(lower, "core_count", lambda: 1)
+    image, other = np.random.default_rng(width).integers(0, 256, (2, 96, width, 3), "uint8")
+    out = guarded(np.zeros(image.shape, "int16"), True)
+    imgpipe.sub(guarded(image, True), with_=other[part], layout="hwc", out=out)
+    np.testing.assert_array_equal(out, image.astype(int) - other[part])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -13,7 +13,7 @@ from imgpipe.backends.cpu.recipes import Looping, Recipe
 from imgpipe.backends.cpu.rows import Lowering, Rows, extended
 from imgpipe.backends.cpu.steps import Plane, Row, RowStep
 from imgpipe.graph.deep_ranks import DeepRank
-from imgpipe.graph.moves import Extend, Join
+from imgpipe.graph.moves import Extend, Join, Remap
 from imgpipe.graph.neighbours import Bilateral, Lookup, Mosaic, Rank, Ridges
 from imgpipe.graph.nodes import Node
 from imgpipe.graph.patches import PatchMeans
@@ -24,6 +24,7 @@ from imgpipe.graph.types import CHANNEL, RESULT, Shape, X, Y
 from imgpipe.graph.values import Map, Sweep
 from imgpipe.graph.windows import Correlate, Window
 from imgpipe.machine import cache, heap
+from imgpipe.machine.tasks import core_count
 
 ROW_BY_ROW: dict[type, Lowering] = {
     Extend: extended,
@@ -44,6 +45,8 @@ ROW_BY_ROW: dict[type, Lowering] = {
 _MOST_WOVEN = 4
 # In the units of `Node.cost`, for a value that comes from memory or goes there.
 _COST_OF_MOVING = 2
+# Pointwise passes take rows together up to this many columns. Any that do so leave each core this many rows.
+_POINTWISE_ROW, _ROWS_A_CORE = 2048, 4
 _RECIPES_BETWEEN_TRIMS = 16
 _recipes_made = itertools.count(1)
 
@@ -56,7 +59,28 @@ def lower(root: Node, members: list[Node], leaves: dict[Node, Ref], out: Ref) ->
     # A `Pass` has each step's frame grow as much as the output does, which is too little before a stride.
     if recipe.frames and fusion.strides and recipe.size != out.shape[Y:]:
         recipe = _recipe(_Fusion(root, members, leaves, out, may_grow=False))
+    if all(type(node) in (Map, Join, Remap) for node in members):
+        arrays = with_longer_rows(arrays, _POINTWISE_ROW)
     return Pass(recipe.with_tables(members, out.shape[Y:]), arrays, work)
+
+
+def with_longer_rows(arrays: list[Ref], widest: int) -> list[Ref]:
+    """Views arrays with several rows as one of up to `widest` columns, since short rows spend their time on calls.
+
+    They stay as they are unless each has the first one's size, with no gaps between its rows, or is a single pixel.
+    """
+    height, width = size = arrays[0].shape[Y:]
+    most = min(widest // width, height // (_ROWS_A_CORE * core_count())) if width > 1 else 1
+    count = next((each for each in range(most, 1, -1) if height % each == 0), 1)
+    planes = [ref for ref in arrays if ref.shape[Y:] != (1, 1)]
+    if count == 1 or any(ref.shape[Y:] != size or ref.strides[Y] != width * ref.strides[X] for ref in planes):
+        return arrays
+
+    def longer(ref: Ref) -> Ref:
+        rows = ref.along(Y, 0, height // count, count)
+        return rows._replace(shape=rows.shape.resized(X, width * count))
+
+    return [longer(ref) if ref in planes else ref for ref in arrays]
 
 
 def _strides_before(members: list[Node]) -> dict[Node, tuple[int, int]] | None:

@@ -11,7 +11,7 @@ import numpy as np
 from imgpipe.backends import Workspace
 from imgpipe.backends.arranging import Arrangement, Arranger, Ref, Strides
 from imgpipe.backends.cpu.arrays import OnArrays, array_kernel
-from imgpipe.backends.cpu.lower import ROW_BY_ROW, lower
+from imgpipe.backends.cpu.lower import ROW_BY_ROW, lower, with_longer_rows
 from imgpipe.backends.cpu.passes import Pass
 from imgpipe.backends.cpu.spectral import Spectral
 from imgpipe.backends.fusion import Fused, fuse
@@ -30,8 +30,8 @@ _Kernel = Pass | Spectral | OnArrays
 _MOST_FUSED = 64
 # Rows with fewer values than this are swept as columns, and the other way round.
 _SHORT_ROW = 16
-# Sweeps across frames take rows together up to this many columns, but leave each core this many rows.
-_LONG_ROW, _ROWS_A_CORE = 4096, 4
+# Sweeps across frames take rows together up to this many columns.
+_SWEPT_ROW = 4096
 # One thread sums this many values in about the time that sharing them out would save.
 _SMALL_PLANE = 1 << 20
 
@@ -85,6 +85,14 @@ class _Arranger(Arranger[_Kernel]):
     def _fuses(self, node: Node) -> bool:
         return _way_of(type(node)).fuses(node, self.users[node])
 
+    def _fused(self, node: Node, admits: Callable[[Node, Fused], bool]) -> Fused:
+        """Gives the nodes of one pass. It widens stored values for itself, which costs less than storing them wide."""
+        fused = fuse(node, self.users, self.position, admits)
+        casts = [leaf for leaf in fused.leaves if _widens(leaf) and admits(leaf, fused)]
+        casts = [cast for cast in casts if not self._fuses(cast.inputs[0])]
+        leaves = dict.fromkeys(leaf.inputs[0] if leaf in casts else leaf for leaf in fused.leaves)
+        return Fused([*casts, *fused.members], list(leaves))
+
     def in_pass(self, node: Node, out: Ref) -> list[_Kernel]:
         """Gives one pass that ends in this node, and takes in as many of the nodes before it as it can."""
 
@@ -94,7 +102,7 @@ class _Arranger(Arranger[_Kernel]):
             is_read_in_order = all(user.reads_rows_in_order(inner) for user in self.users[inner])
             return len(so_far.members) < _MOST_FUSED and is_read_in_order and self._fuses(inner)
 
-        members, leaves = fuse(node, self.users, self.position, admits)
+        members, leaves = self._fused(node, admits)
         refs, copies = {leaf: self.ref(leaf) for leaf in leaves}, []
         for leaf, ref in refs.items():
             if ref.is_turned:  # only a copy reads that quickly
@@ -125,14 +133,17 @@ class _Arranger(Arranger[_Kernel]):
 
     def _turned(self, node: Sweep, axis: int, out: Ref) -> _Kernel:
         """Gives the pass for a sweep, and the pointwise work before it, with the sweep's axis viewed as `axis`."""
+        whole = node.inputs[0].shape
 
         def admits(inner: Node, so_far: Fused) -> bool:
-            is_plain = all(isinstance(each, Scalar) or each.shape == inner.shape for each in inner.inputs)
+            shapes = (each.shape for each in inner.inputs if not isinstance(each, Scalar))
+            is_plain = inner.shape == whole and all(shape in (whole, whole.resized(node.axis, 1)) for shape in shapes)
             return inner is node or (isinstance(inner, Map) and is_plain and len(so_far.members) < _MOST_FUSED)
 
-        members, leaves = fuse(node, self.users, self.position, admits)
+        members, leaves = self._fused(node, admits)
         axes, arrays = build.swap(node, node.axis, axis).axes, [out, *map(self.ref, leaves)]
-        out, *given = (ref.transposed(axes) for ref in (_with_longer_rows(arrays) if axis == Y else arrays))
+        arrays = with_longer_rows(arrays, _SWEPT_ROW) if axis == Y else arrays
+        out, *given = (ref.transposed(axes) for ref in arrays)
         refs, turned = {}, dict[Node, Node]()
         for leaf, lines in zip(leaves, given, strict=True):
             turned[leaf] = build.source(lines.shape, lines.dtype, values=leaf.range)
@@ -149,26 +160,17 @@ class _Arranger(Arranger[_Kernel]):
         return [*([] if source is given else [self.copy(given, source)]), Spectral(node, source, out)]
 
 
+def _widens(node: Node) -> bool:
+    """Tells whether a node only casts an image's values to a larger type."""
+    if not isinstance(node, Map) or node.op != "cast" or isinstance(node.inputs[0], Scalar):
+        return False
+    return node.dtype.itemsize > node.inputs[0].dtype.itemsize
+
+
 def _swept_axis(node: Sweep) -> int:
     """Gives the axis, X or Y, along which the library runs a sweep. The arrays are transposed to suit it."""
     shape = node.inputs[0].shape
     return X if node.axis == X or shape.width < min(_SHORT_ROW, shape[node.axis]) else Y
-
-
-def _with_longer_rows(arrays: list[Ref]) -> list[Ref]:
-    """Views arrays of one height and width with several rows as one, if in all of them each follows the one before."""
-    height, width = arrays[0].shape[Y:]
-    if any(ref.strides[Y] != width * ref.strides[X] for ref in arrays):
-        return arrays
-    most = min(_LONG_ROW // width, height // (_ROWS_A_CORE * core_count()))
-    count = max((each for each in range(2, most + 1) if height % each == 0), default=1)
-    return [
-        ref._replace(
-            shape=ref.shape.resized(Y, height // count).resized(X, width * count),
-            strides=(*ref.strides[:Y], ref.strides[Y] * count, ref.strides[X]),
-        )
-        for ref in arrays
-    ]
 
 
 class _Way(NamedTuple):
