@@ -48,6 +48,7 @@ class Spill:
         if fits := held <= memory.budget() // _SHARES_OF_BUDGET:
             memory.claim("blocks", held)
         self._file, self._lock = None if fits else temporary_file(), threading.Lock()
+        self._decoding = threading.Semaphore(max(memory.budget() // (_SHARES_OF_BUDGET * self._slot_bytes), 1))
         self._end = 0
         self._free: list[int] = []
 
@@ -56,9 +57,13 @@ class Spill:
         self._slabs.copy(wanted, target, self._stored)
 
     def _stored(self, place: Place) -> Decoded:
-        """Reads the slab at a place, and moves it into the temporary file if there is one."""
-        stop_if_interrupted()
-        values = self._read(self._slabs.box_at(place, self._shape))
+        """Reads and keeps the slab at a place. Only as many threads do so at once as the job's memory allows."""
+        with self._decoding:
+            stop_if_interrupted()
+            return self._kept(self._read(self._slabs.box_at(place, self._shape)))
+
+    def _kept(self, values: Array) -> Decoded:
+        """Moves a slab into the temporary file, if there is one."""
         if self._file is None:
             return values
         with self._lock:

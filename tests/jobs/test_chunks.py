@@ -1,12 +1,17 @@
 """Whichever way the work runs across a file's chunks, each is decoded about once."""
 
 import itertools
+import threading
+import time
 from collections import Counter
 
 import numpy as np
 import pytest
 
 from imgpipe.formats.shared.arrays import Chunked
+from imgpipe.machine import memory
+from imgpipe.machine.tasks import for_each
+from imgpipe.storage.spill import Spill
 from tests import oracle
 
 h5py, tifffile, zarr = map(pytest.importorskip, ("h5py", "tifffile", "zarr"))
@@ -90,3 +95,22 @@ def test_info_decodes_deep_chunks_once(command, decodes, monkeypatch):
     values = oracle.pixels((15, 96, 128), "uint16")
     assert str(values.max()).encode() in command(f"info {save('deep', values)}").stdout
     assert decodes and decodes.total() == len(decodes)
+
+
+@pytest.mark.parametrize("slabs_allowed", [1, 2])
+def test_threads_decode_no_more_slabs_at_once_than_the_memory_allows(slabs_allowed):
+    values, decoding, counts = oracle.pixels((12, 256, 256), "uint8"), set(), []
+
+    def read(box):
+        decoding.add(threading.get_ident())
+        time.sleep(0.002)
+        counts.append(len(decoding))
+        decoding.remove(threading.get_ident())
+        return values[box]
+
+    with memory.limited(4 * slabs_allowed * values[0].nbytes):
+        spill, found = Spill(read, values.shape, values.dtype, (1, 256, 256), kept=12), np.zeros_like(values)
+    bands = [(slice(0, 12), slice(top, top + 32), slice(0, 256)) for top in range(0, 256, 32)]
+    for_each(lambda box: spill.copy(box, found[box]), bands, 8)
+    np.testing.assert_array_equal(found, values)
+    assert len(counts) == 12 and max(counts) <= slabs_allowed
