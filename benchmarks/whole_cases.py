@@ -38,9 +38,9 @@ def sobel_rows() -> Iterator[Row]:
         for_each(functools.partial(write_random, size=side * side), (f"many/{at}.bin" for at in range(count)), 8)
         commands = {
             "imgpipe": f"imgpipe sobel many --size {side}x{side} -o out/ -q --device gpu",
-            "bare script": f"{sys.executable} {ROOT}/benchmarks/sobel_script.py {side}x{side} many out",
+            "CuPy script": f"{sys.executable} {ROOT}/benchmarks/sobel_script.py {side}x{side} many out",
         }
-        yield Row(f"Sobel on {count:,} raw {side}x{side} files, --device gpu", commands, ("bare script",))
+        yield Row(f"Sobel on {count:,} raw {side}x{side} files, --device gpu", commands, ("CuPy script",))
         shutil.rmtree("many")
 
 

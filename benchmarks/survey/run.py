@@ -6,6 +6,7 @@ import contextlib
 import json
 import multiprocessing
 import os
+import re
 import sys
 import tempfile
 import warnings
@@ -24,6 +25,7 @@ CORES = (1, 4, 16)
 VALUES = 4096 * 4096
 # More cores count as slower only past this ratio, since times vary.
 NOISE = 1.2
+_HEADINGS = "  Our ms  / floor / fewer cores / peer's time            Way    Cores  Case"
 
 
 def rows(seed: int, scale: float, pattern: str, ways: list[str]) -> Iterator[Row]:
@@ -49,10 +51,10 @@ def _survey_on(cores: int, options: argparse.Namespace, ways: list[str]) -> list
     return found
 
 
-def _line(row: Row) -> str:
-    peer = f"{row.seconds / row.peer_seconds:6.2f}x {row.peer}" if row.peer else ""
-    times = f"{1e3 * row.seconds:9.2f} ms {row.seconds / row.floor:7.1f}x floor {peer:23}"
-    return f"{times} {row.way:6} {row.cores:2} cores  {row.case}"
+def _line(row: Row, on_fewer_cores: float) -> str:
+    peer = f"{row.seconds / row.peer_seconds:6.2f} {row.peer}" if row.peer else ""
+    times = f"{1e3 * row.seconds:9.2f} {row.seconds / row.floor:8.1f} {on_fewer_cores:13.2f} {peer:23}"
+    return f"{times} {row.way:6} {row.cores:5}  {row.case}"
 
 
 def report(found: list[Row], most: int) -> Iterator[str]:
@@ -70,7 +72,8 @@ def report(found: list[Row], most: int) -> Iterator[str]:
     for title, (badness, least) in lists.items():
         bad = sorted((row for row in found if badness(row) > least), key=badness, reverse=True)
         yield f"\n{title}: {len(bad)} of {len(found)} rows"
-        yield from map(_line, bad[:most])
+        yield from [_HEADINGS] if bad else []
+        yield from (_line(row, slowdown(row)) for row in bad[:most])
     yield from (f"DIFFERS from {', '.join(row.differing)}: {row.way}, {row.case}" for row in found if row.differing)
 
 
@@ -94,6 +97,11 @@ def main() -> None:
     parser.add_argument("--log", type=lambda name: Path(name).resolve(), help="adds every row to this file, as JSON")
     options = parser.parse_args()
 
+    try:
+        re.compile(options.only)
+    except re.error as error:
+        parser.error(f"--only: {error}")
+
     on_cpu = [way for way in options.ways if way != "gpu"]
     runs = [(cores, on_cpu) for cores in sorted({min(each, core_count()) for each in options.cores}) if on_cpu]
     runs += [(core_count(), ["gpu"])] if "gpu" in options.ways and _has_gpu() else []
@@ -101,5 +109,7 @@ def main() -> None:
     for cores, ways in runs:
         with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             found += process.submit(_survey_on, cores, options, ways).result()
+    if not found:
+        parser.error("nothing matches --only in these --ways; gpu needs CuPy and a GPU")
     print(*report(found, options.most), sep="\n")
     sys.exit(any(row.differing for row in found))
