@@ -127,6 +127,7 @@ def _header(line: bytes, options: ReadOptions) -> tuple[Packing, tuple[str, ...]
     packing = Packing(name, int(known["W"]), int(known["H"]), matrix, is_luma, "full" if is_full else "limited")
     if sheets.frame_bytes(packing) > _LARGEST_FRAME:
         raise DataError(f"claims frames of {packing.width}x{packing.height}, past the limit of 4 GiB; check the file")
+    packing = packing._replace(is_interlaced=known.get("I") in ("t", "b", "m"))
     if packing.channels == 3:
         packing = packing._replace(siting=_SITINGS.get(colour, usual_siting(packing.format)))
     packing = sheets.with_planes_apart(packing) if options.planes else packing

@@ -137,11 +137,19 @@ class Packing(NamedTuple):
     """Whether chroma goes from and to those very places. Otherwise it is repeated and averaged, which loses nothing."""
     maximum: int | None = None
     """The white of the values to be packed, if they are to be scaled from that to the white of its type."""
+    is_interlaced: bool = False
+    """Whether even and odd rows are two *fields*, which show two moments."""
+
+    @property
+    def has_chroma_by_fields(self) -> bool:
+        """Tells whether the rows of U and V serve the two fields in turn, each for two rows of its own field."""
+        return self.is_interlaced and self.format.chroma[0] > 1
 
     @property
     def heeded_siting(self) -> Siting:
-        """Gives the siting that conversions use, which is the middle unless it `heeds_siting`."""
-        return self.siting if self.siting and self.heeds_siting else Siting()
+        """Gives the siting that conversions use: the middle, unless it `heeds_siting`, and always down a field."""
+        siting = self.siting if self.siting and self.heeds_siting else Siting()
+        return siting._replace(down=False) if self.has_chroma_by_fields else siting
 
     @property
     def has_full_range(self) -> bool:

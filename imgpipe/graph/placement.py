@@ -82,6 +82,12 @@ class Placement(NamedTuple):
         """Tells whether its rows and columns run along the input's, in either order."""
         return self.affine[1] == self.affine[3] == 0 or self.affine[0] == self.affine[4] == 0
 
+    @property
+    def first_row(self) -> int | None:
+        """Gives the input's row that is its first, if its rows are the input's in their order or in reverse."""
+        _, _, _, slant, down, top = self.affine
+        return None if slant or abs(down) != 1 or top % 1 else int(top + min(down, 0))
+
     def reslicing(self, axis: str, linear: Array) -> "Placement":
         """Gives the placement after a move that mixes an axis of frames with rows or columns.
 

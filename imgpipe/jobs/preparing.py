@@ -399,7 +399,7 @@ class Preparer:
         packing = destination.each.packing
         used = self._operands.used | ({"yuv", "range"} if packing and packing.format.is_yuv else set())
         formats.note_unused(job.read, source, used, self._size_advice)
-        video.check_fields(source, composed)
+        video.check_fields(source.packing, packing, composed)
         if job.read.yuv is None:
             video.note_matrix(source.packing, packing, composed.provenance)
         if packing or destination.needs_srgb:

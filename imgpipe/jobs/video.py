@@ -1,6 +1,5 @@
 """Checks a job against what a video leaves unsaid: its fields, and the matrix of its colours."""
 
-from imgpipe.formats.shared.base import Input
 from imgpipe.graph.nodes import Need, Node, ordered
 from imgpipe.graph.packing import Packing
 from imgpipe.graph.provenance import Keeps, Provenance
@@ -11,19 +10,29 @@ from imgpipe.pipeline.compose import Composed
 
 # Players take frames that are wider or taller than standard television's for BT.709.
 _FIRST_HD_WIDTH, _MOST_SD_ROWS = 1280, 576
+_DEINTERLACING = "deinterlace it first, as with ffmpeg -vf yadif, or if they show one moment with -vf setfield=prog"
 
 
-def check_fields(source: Input, composed: Composed) -> None:
-    """Refuses to resample or filter across the rows of interlaced video, which would blend two moments into each."""
-    provenance, images = composed.provenance, composed.luma or composed.images
-    if not {"It", "Ib", "Im"} & set(source.metadata.video) or Keeps.DETAIL in provenance.kept:
+def check_fields(read: Packing | None, written: Packing | None, composed: Composed) -> None:
+    """Refuses whatever would blend the two moments of interlaced video, or give one the colours of the other."""
+    if not (read and read.is_interlaced):
         return
-    slant, down = provenance.placement.matrix[1, :2].tolist()
-    if slant or abs(down) != 1 or _mixes_rows(images[0].node, images[-1].node):
-        raise UsageError(
-            "the video is interlaced, and resampling or filtering across its rows would mix its fields; "
-            "deinterlace it first, as with ffmpeg -vf yadif, or if they show one moment with -vf setfield=prog"
-        )
+    placement, images = composed.provenance.placement, composed.luma or composed.images
+    slant, down = placement.matrix[1, :2].tolist()
+    keeps_detail = Keeps.DETAIL in composed.provenance.kept
+    if not keeps_detail and (slant or abs(down) != 1 or _mixes_rows(images[0].node, images[-1].node)):
+        raise _mixing("resampling or filtering across its rows would mix its fields")
+    # With --planes, rows of U and V only move. They stay in their fields if rows of Y move in fours.
+    if read.apart and read.has_chroma_by_fields and (placement.first_row is None or placement.affine[5] % 4):
+        raise UsageError("the video is interlaced, and this move would swap its fields' U and V; leave out --planes")
+    if written and placement.first_row is None:
+        if written.format.chroma != (1, 1) and written.channels > 1:
+            raise _mixing(f"its fields are no longer rows, so {written.name} would mix their colours")
+        note("fields", f"the video is interlaced, and its fields are no longer rows; {_DEINTERLACING}")
+
+
+def _mixing(cause: str) -> UsageError:
+    return UsageError(f"the video is interlaced, and {cause}; {_DEINTERLACING}")
 
 
 def _mixes_rows(first: Node, last: Node) -> bool:

@@ -90,7 +90,10 @@ def needs_siting(read: Packing, written: Packing | None, provenance: Provenance)
 def at_every_pixel(chroma: Node, packing: Packing) -> Node:
     """Repeats U or V to the size of Y. If samples lie on the first pixel of each pair, the second is between two."""
     rows, columns = packing.format.chroma
-    repeated = _spread(chroma, packing, (0,) * rows, (0,) * columns)
+    if packing.has_chroma_by_fields:
+        repeated = _spread_by_fields(chroma, packing)
+    else:
+        repeated = _spread(chroma, packing, (0,) * rows, (0,) * columns)
     if not any(packing.heeded_siting):
         return repeated
     down, across = map(int, packing.heeded_siting)
@@ -98,11 +101,40 @@ def at_every_pixel(chroma: Node, packing: Packing) -> Node:
     return build.correlate(build.extend(build.cast(repeated, FLOAT32), (0, across, 0, down)), taps, FLOAT32)
 
 
+def _spread_by_fields(chroma: Node, packing: Packing) -> Node:
+    """Repeats interlaced 4:2:0 chroma to the size of Y. Its even rows go to even rows, and its odd ones to odd."""
+    paired = _with_rows_in_pairs(chroma)
+    even, odd = (
+        _spread(build.pick(paired, Y, first, paired.shape.height, 2), packing, (0,) * 4, (0, 0)) for first in (0, 1)
+    )
+    shape = Shape(height=packing.height)
+    is_odd = build.source(shape, UINT8, (np.arange(packing.height) % 2).astype(UINT8).reshape(shape), Range(0, 1))
+    return build.apply("where", is_odd, odd, even)
+
+
+def _with_rows_in_pairs(node: Node) -> Node:
+    """Makes an odd height even, by repeating the last row of the field that is short of one."""
+    return build.extend(node, (0, 0, 0, node.shape.height % 2), "reflect")
+
+
+def _means_by_fields(values: Node) -> Node:
+    """Halves an even height within each field: of every four rows, it takes the mean of the even and of the odd."""
+    whole = build.extend(values, (0, 0, 0, values.shape.height % 4), "reflect")
+    shape, across = values.shape._replace(height=values.shape.height // 2), Scaling.repeating((0,), 1)
+    upper, lower = (
+        Resample((whole,), shape, whole.dtype, whole.range, (Scaling.repeating(rows, 4), across), factor=1)
+        for rows in ((0, 1), (2, 3))
+    )
+    return float_op("mul", float_op("add", upper, lower), 0.5)
+
+
 def chroma_means(values: Node, packing: Packing) -> Node:
     """Gives the mean of the pixels round each sample of chroma."""
     stride, siting = packing.format.chroma, packing.heeded_siting
     if stride == (1, 1):
         return values
+    if packing.has_chroma_by_fields:
+        values, stride = _means_by_fields(values), (1, stride[1])
     down, across = (
         [0.25, 0.5, 0.25] if is_on_first else [1 / count] * count
         for count, is_on_first in zip(stride, siting, strict=True)
@@ -195,7 +227,8 @@ def in_whole_groups(node: Node, packing: Packing) -> Node:
     """Pads a frame on the right and below, so that its last group and last sample of chroma have all their pixels."""
     form = packing.format
     height, width = round_up(packing.height, form.chroma[0]), round_up(packing.width, max(form.pixels, form.chroma[1]))
-    widths = 0, width - packing.width, 0, height - packing.height
+    node = _with_rows_in_pairs(node) if packing.has_chroma_by_fields else node
+    widths = 0, width - packing.width, 0, height - node.shape.height
     return build.extend(node, widths, "replicate" if form.is_yuv else "constant")
 
 

@@ -192,10 +192,9 @@ def test_p010_and_bt2020_are_those_of_ffmpeg(command, device, tool):
         ("crop 0 0 1 1", False),
         ("pad 0 0 3 1", False),
         ("flip --axis y", False),
-        ("transpose", False),
     ],
 )
-def test_the_order_of_fields_is_stated_only_while_even_rows_stay_even(command, fields, chain, are_kept):
+def test_the_order_of_fields_changes_when_even_rows_become_odd(command, fields, chain, are_kept):
     save(fields)
     command(f"{chain} in.y4m -o out.y4m")
-    assert (fields if are_kept else "I?") in tags_of("out.y4m")
+    assert (fields if are_kept else {"It": "Ib", "Ib": "It"}[fields]) in tags_of("out.y4m")

@@ -178,8 +178,8 @@ def _changes_pace(frames: range | Spaced) -> bool:
 def _video_tag(tag: str, placement: Placement) -> str:
     """Updates one tag of a Y4M header.
 
-    The pixel aspect follows the size, and the rate follows the frames. Once rows have moved, the order of interlaced
-    fields is unknown.
+    The pixel aspect follows the size, and the rate follows the frames. Interlaced fields change places when odd rows
+    become even ones, and have no order once they are no longer rows.
     """
     from fractions import Fraction
 
@@ -196,8 +196,11 @@ def _video_tag(tag: str, placement: Placement) -> str:
     if tag[0] == "F" and is_ratio and isinstance(frames := _frames_along(placement, ""), range | Spaced):
         stride = Fraction(abs(frames.step)).limit_denominator(_LARGEST_RATE_TERM)
         return f"F{int(top) * stride.denominator}:{int(bottom) * stride.numerator}"
-    keeps_fields = placement.is_aligned and placement.affine[4] == 1 and placement.affine[5] % 2 == 0
-    return "I?" if tag in ("It", "Ib") and not keeps_fields else tag
+    if tag not in ("It", "Ib"):
+        return tag
+    if placement.first_row is None:
+        return "I?"
+    return {"It": "Ib", "Ib": "It"}[tag] if placement.first_row % 2 else tag
 
 
 def _channels(metadata: Metadata, provenance: Provenance) -> Metadata:

@@ -257,4 +257,5 @@ def _described(source: Input, along: str) -> str:
     shape = source.shape.resized(FRAME, 1)
     shape = shape.resized(CHANNEL, 1) if along == "c" else shape
     kind = f"{shape}, {source.packing.name if source.packing else source.type}"
+    kind += ", interlaced" if source.packing and source.packing.is_interlaced else ""
     return f"{kind} with alpha" if source.has_alpha else kind
