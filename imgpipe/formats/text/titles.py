@@ -31,6 +31,8 @@ def without_titles(text: str, is_data: bool) -> str:
     if all(len(words_of(lines[number].replace(",", "."))) == 1 for number in rows):
         _check_column(text.split("\n"), rows, is_data)
     _check_other_lines(lines, rows, is_data)
+    if is_data and not re.search(r"[\[({]", "".join(lines[number] for number in rows)):
+        _check_empty_cells(text.split("\n"), rows)
     return "\n".join(line for number, line in lines.items() if rows[0] <= number <= rows[-1])
 
 
@@ -52,6 +54,27 @@ def _check_other_lines(lines: dict[int, str], rows: list[int], is_data: bool) ->
             )
         if is_data and number > rows[-1]:
             note("footer", f"left out line {number}, which is text after the numbers; put # before it to say so")
+
+
+def _check_empty_cells(lines: list[str], rows: list[int]) -> None:
+    """Refuses a row of empty cells among the `rows` of numbers, and notes such rows and columns around them.
+
+    A spreadsheet writes its margins so, but pandas writes NaN in the same way. `rows` count from 1.
+    """
+    first = lines[rows[0] - 1].strip(" \t;")
+    if not (separator := next((mark for mark in "\t;," if mark in first), None)):
+        return
+    remedy, margins = "if they are missing values, write nan there, as pandas does with na_rep='nan'", []
+    for number, line in enumerate(lines, 1):
+        if not line.strip(f' "{separator}') and line.count(separator) >= first.count(separator):
+            if rows[0] < number < rows[-1]:
+                raise DataError(f"line {number} has only empty cells; {remedy}, and otherwise remove the line")
+            margins.append("rows")
+    stripped = [lines[number - 1].strip(' "') for number in rows]
+    if any(all(line[end] == separator for line in stripped) for end in (0, -1)):
+        margins.append("columns")
+    if margins:
+        note("margins", f"left out {' and '.join(dict.fromkeys(margins))} of empty cells around the numbers; {remedy}")
 
 
 def _check_column(lines: list[str], rows: list[int], is_data: bool) -> None:
