@@ -38,11 +38,17 @@ def _not_negative(value: str) -> float:
     return number
 
 
+# The value that --ssim gets if it stands with no number.
+_ALONE = "alone"
+
+
 def _least_ssim(value: str) -> float | str:
-    """Reads the value of --ssim, which is empty if the option stood alone."""
-    if value and not 0 <= kinds.number(value) <= 1:
+    """Reads the value of --ssim: a number from 0 to 1, or `_ALONE`."""
+    if value == _ALONE:
+        return value
+    if not 0 <= kinds.number(value) <= 1:
         raise UsageError(f"{value} is not from 0 to 1; give the least SSIM that passes, like 0.99")
-    return value and kinds.number(value)
+    return kinds.number(value)
 
 
 _AMOUNT = kinds.NUMBER._replace(parse=_not_negative)
@@ -71,7 +77,7 @@ class _Compare(options.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Lets --ssim stand alone. Click would take a file that follows it for its number."""
         followed = zip(args, [*args[1:], ""], strict=False)
-        args = [f"{word}=" if word == "--ssim" and not _is_number(after) else word for word, after in followed]
+        args = [f"{word}={_ALONE}" if word == "--ssim" and not _is_number(after) else word for word, after in followed]
         return super().parse_args(ctx, args)
 
 
@@ -97,7 +103,7 @@ def _run(**values: Any) -> int:
         values["box"],
         values["mask"],
         gives_ssim=ssim is not None,
-        least_ssim=None if ssim == "" else ssim,
+        least_ssim=None if ssim == _ALONE else ssim,
     )
     folders = [path for path in paths if os.path.isdir(path) and not formats.is_folder_input(path)]
     if len(folders) == 1:

@@ -20,7 +20,7 @@ from imgpipe.jobs import names
 from imgpipe.jobs.destination import WriteOptions
 from imgpipe.machine import system
 from imgpipe.messages.errors import UsageError, naming
-from imgpipe.pipeline.chain import StageCommand, completing
+from imgpipe.pipeline.chain import StageCommand, completing, refuse_empty
 from imgpipe.toolkit import kinds
 from imgpipe.toolkit.kinds import Kind
 
@@ -48,12 +48,17 @@ class Option(click.Option):
             super().__init__(flags.split(), is_flag=True, help=text)
             return
 
-        def parse(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+        def parse(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> Any:
             with naming(self.opts[-1]):
-                return None if value is None else kind.parse(value)
+                refuse_empty(values)
+                # A later setting overrides an earlier one, but a file that is named would go unread or unwritten.
+                if kind.python == kinds.PATH.python and len(set(values)) > 1:
+                    raise UsageError(f"is given more than once, as {' and '.join(values)}; give one")
+                return kind.parse(values[-1]) if values else None
 
+        complete = completing(kind)
         super().__init__(
-            flags.split(), metavar=kind.metavar, help=text, callback=parse, shell_complete=completing(kind)
+            flags.split(), metavar=kind.metavar, multiple=True, help=text, callback=parse, shell_complete=complete
         )
 
 
@@ -148,12 +153,6 @@ def _bytes(value: str) -> int:
     return int(kinds.COUNT.parse(int(value, 16) if re.fullmatch(r"0[xX][0-9a-fA-F]+", value) else value))
 
 
-def _path(value: str) -> str:
-    if not value:
-        raise UsageError("is empty; check the variable that it comes from")
-    return value
-
-
 def _shard(value: str) -> tuple[int, int]:
     found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", value)
     if not found or int(found[1]) >= int(found[2]):
@@ -174,7 +173,7 @@ def _format(value: str) -> str:
     return formats.BY_NAME[name].extensions[0] if name == formats.BY_NAME[name].name else name
 
 
-PATH = kinds.PATH._replace(metavar="PATH", parse=_path)
+PATH = kinds.PATH._replace(metavar="PATH")
 PICTURE = kinds.PATH._replace(metavar="FILE.png", parse=_picture_path)
 _BYTES = Kind("BYTES", "int", _bytes)
 _FRAMES = Kind("N|all", "int", lambda value: ALL_FRAMES if value.lower() == "all" else kinds.STEP.parse(value))
@@ -273,7 +272,7 @@ BATCH: _Rows = [
     ("--fail-fast", kinds.FLAG, "Stop at the first bad file."),
     ("--resume", kinds.FLAG, "Skip inputs whose outputs are up to date, and keep the finished parts of a large one."),
     ("--shard", Kind("I/N", "str", _shard), "Take share I of N, counted from 0."),
-    ("--scheduler", Kind("ADDRESS", "str", _path), "Run on this Dask cluster, whose workers also share a large input."),
+    ("--scheduler", Kind("ADDRESS", "str", str), "Run on this Dask cluster, whose workers also share a large input."),
 ]
 RUNNING: _Rows = [
     ("--device", kinds.choice(*DEVICES), "Default: IMGPIPE_DEVICE, or else auto, which takes the faster."),

@@ -11,7 +11,7 @@ import click
 from imgpipe.formats.shared.kernel_files import names_file
 from imgpipe.machine import system
 from imgpipe.messages import limits
-from imgpipe.messages.errors import UsageError
+from imgpipe.messages.errors import UsageError, naming
 from imgpipe.pipeline.make_step import make_step
 from imgpipe.pipeline.steps import INPUT, Branch, OperandFile, Step, stage_named
 from imgpipe.stages import find_stage
@@ -21,6 +21,7 @@ from imgpipe.toolkit.declare import REQUIRED, Option, Stage
 _SEPARATORS = "|\n"
 # What word processors make of quotes and spaces.
 _PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\r", "''\"\" \n")
+_OPTION_LIKE = r"(?s)--[a-z][\w-]+(=.*)?|-j\d+"
 _LONE_BAR = "a '|' in the chain has no stage on one side; write it like 'blur | sobel'"
 
 
@@ -33,6 +34,8 @@ class StageCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if any(isinstance(each, _Formula) for each in self.params):
             args = self._with_named_formula(ctx, args)
+        if not ctx.resilient_parsing:
+            self._refuse_slips(ctx, args)
         for each in self.params:
             if isinstance(each, _Numbers) and each.are_left_out(args):
                 args = [*[""] * each.nargs, *args]
@@ -52,16 +55,28 @@ class StageCommand(click.Command):
                 raise UsageError(f"{self.name}: the {numbers.noun} cannot be negative; {remedy}") from None
             raise
 
+    def _flags(self, ctx: click.Context) -> dict[str, bool]:
+        """Gives each name of an option, and whether it stands with no value."""
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        return {flag: each.is_flag for each in options for flag in each.opts}
+
+    def _refuse_slips(self, ctx: click.Context, args: list[str]) -> None:
+        """Refuses mistyped options that Click would take for values, as in `-o --resume`, `-output` and `-o=x.png`."""
+        is_flag, words = self._flags(ctx), iter(args)
+        for word in itertools.takewhile("--".__ne__, words):
+            if not is_flag.get(word, True):
+                if (value := next(words, "")) in is_flag or re.fullmatch(_OPTION_LIKE, value):
+                    raise UsageError(f"{word} needs a value, but {value} follows it; for a file, write ./{value}")
+            elif "-o" in is_flag and re.fullmatch(r"(?s)-o([a-z-]+|[a-z-]*=.*)", word):
+                raise UsageError(f"{word} is no option; long ones start with two dashes, and -o takes a space")
+
     def _with_named_formula(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Puts --text= before the first word that is no option, so that a formula may start with a minus sign."""
-        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
-        is_flag = {flag: each.is_flag for each in options for flag in each.opts}
+        is_flag = self._flags(ctx)
         if any(word.partition("=")[0] == "--file" for word in args):
             return args
         index = 0
-        while index < len(args) and (
-            args[index] in is_flag or re.fullmatch(r"(?s)--[a-z][\w-]+(=.*)?|-j\d+", args[index])
-        ):
+        while index < len(args) and (args[index] in is_flag or re.fullmatch(_OPTION_LIKE, args[index])):
             index += 1 if is_flag.get(args[index], True) else 2
         before, rest = args[:index], args[index:]
         marks = ["--"] if rest[:1] == ["--"] else []
@@ -153,9 +168,18 @@ def click_parameters(stage: Stage) -> list[click.Parameter]:
 
 def step_from_click(stage: Stage, values: Mapping[str, Any], depth: int = 0) -> Step:
     """Makes a step from the values that Click has parsed. `depth` counts the branches that it lies in."""
-    return step_with_branches(
-        stage, {name: values[_click_name(each)] or None for name, each in stage.options.items()}, depth
-    )
+    given = {name: values[_click_name(each)] for name, each in stage.options.items()}
+    for name, option in stage.options.items():
+        if not option.kind.bare:
+            with naming(f"{stage.name} {option.flag}"):
+                refuse_empty(given[name])
+    return step_with_branches(stage, {name: value or None for name, value in given.items()}, depth)
+
+
+def refuse_empty(value: Any) -> None:
+    """Refuses an option's value, or one of its repeats, that is empty text, as an unset variable of the shell gives."""
+    if "" in (value if isinstance(value, tuple) else (value,)):
+        raise UsageError("is empty; check the variable that it comes from")
 
 
 def step_with_branches(stage: Stage, given: Mapping[str, Any], depth: int = 0) -> Step:
