@@ -234,7 +234,7 @@ def _explain(
     report: Report,
 ) -> int:
     """Prints the plan of the first good input, and what each would write. As in a run, a bad one stops no other."""
-    from imgpipe.reports.explain import explain
+    from imgpipe.reports.explain import explain, removals
 
     status, has_plan = 0, False
 
@@ -247,6 +247,7 @@ def _explain(
             choice = chosen(prepared)
             executor = Executor(started(choice, 1).engine if choice.forced else choice.engine(), cores, timings)
             lines = list(explain(runner.job, prepared, choice, executor))
+        lines += removals(runner.guard, prepared)
         click.echo("".join(f"{line}\n" for line in lines), nl=False)
         return Outcome(prepared.item)
 

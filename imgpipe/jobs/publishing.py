@@ -106,9 +106,7 @@ class Publication:
         self._record_and_name(set(files.kept))
         known = [*stale, *(old for old, _ in moved)]
         removed = [path for each in aside for path in each.removed]
-        gone = dict.fromkeys([*files.replaced, *known])
-        worlds = [world for path in gone for world in world_files.outdated(path, self._prepared)]
-        removed += self._remove([*_with_belongings(gone), *worlds], but=self._new)
+        removed += self._remove(going_with([*files.replaced, *known], self._prepared), but=self._new)
         unknown = sorted(filter(is_shared_name, set(files.replaced).difference(known) if files.origin else ()))
         return Changes(tuple(moved), tuple(removed), tuple(unknown))
 
@@ -204,6 +202,12 @@ def discard_old_parts(outputs: list[str]) -> None:
             from imgpipe.jobs import staging
 
             staging.discard(path)
+
+
+def going_with(gone: Iterable[str], prepared: Prepared) -> list[str]:
+    """Lists files that a result replaces or outdates, with all that goes with them."""
+    paths = dict.fromkeys(gone)
+    return [*_with_belongings(paths), *(world for path in paths for world in world_files.outdated(path, prepared))]
 
 
 def _with_belongings(paths: Iterable[str]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Puts a job into words, for --explain: its input, stages, output, device and plan."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 
 from imgpipe.backends.choice import Choice
@@ -7,6 +8,8 @@ from imgpipe.formats.shared.base import display_name
 from imgpipe.graph.nodes import is_reproducible, ordered
 from imgpipe.graph.types import FRAME, Shape, type_name
 from imgpipe.jobs.preparing import Job, Prepared, main_graph
+from imgpipe.jobs.publishing import going_with
+from imgpipe.jobs.safety import Guard
 from imgpipe.messages import limits
 from imgpipe.pipeline.steps import OperandFile, Step
 from imgpipe.plan.model import Place, Target
@@ -99,3 +102,11 @@ def explain(job: Job, prepared: Prepared, choice: Choice, executor: Executor) ->
     yield from _phases(prepared, executor)
     for path in prepared.destination.paths or ["stdout"]:
         yield f"writes   {path} ({prepared.destination.format.name})"
+
+
+def removals(guard: Guard, prepared: Prepared) -> Iterator[str]:
+    """Yields a line for each file that goes with one that the result replaces, such as its world file."""
+    written = [] if guard.job.write.streamed else guard.paths_written(prepared)
+    for path in sorted(set(going_with(filter(os.path.lexists, written), prepared)).difference(written)):
+        if not guard.is_input(path, prepared.item):
+            yield f"removes  {path}"

@@ -1,5 +1,6 @@
 """No world file misplaces an output, and none that another picture needs is lost."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -62,3 +63,35 @@ def test_the_inputs_may_serve_an_output_that_it_does_not_misplace(command):
     for name in ("m.png", "m.jpg", "m.tif"):
         with rasterio.open(name) as opened:
             assert tuple(opened.bounds) == (100, 484, 116, 500)
+
+
+@pytest.mark.parametrize(("stage", "status"), [("blur", 0), ("resize 50%", 1)])
+def test_one_without_a_picture_refuses_an_output_that_it_would_misplace(command, stage, status):
+    picture("in.png", "in.pgw")
+    Path("o.pgw").write_text(WORLD)
+    assert ("o.pgw would misplace" in command(f"{stage} in.png -o o.png", status).message) == bool(status)
+    assert Path("o.pgw").read_text() == WORLD and Path("o.png").exists() != status
+
+
+@pytest.mark.parametrize("text", ["my notes", "", "1 2 3"])
+def test_a_file_that_only_has_such_a_name_stays(command, text):
+    picture("in.png")
+    Path("o.wld").write_text(text)
+    for _ in "new", "replaced":
+        command("convert in.png -o o.png")
+        assert Path("o.wld").read_text() == text
+
+
+def test_explain_lists_what_would_be_removed(command):
+    picture("in.png")
+    picture("o.png", "o.pgw")
+    Path("o.png.ovr").touch()
+    lines = command("convert in.png -o o.png --explain").stdout.decode().splitlines()
+    assert lines[-2:] == ["removes  o.pgw", "removes  o.png.ovr"] and Path("o.pgw").exists()
+
+
+def test_a_batch_names_each_format_that_loses_the_place(command):
+    picture("a.jpg", "a.jgw")
+    picture("b.png", "b.pgw")
+    notes = command("invert a.jpg b.png -o out/").notes
+    assert sorted(re.findall(r"georeferencing cannot go into this (\w+)", str(notes))) == ["JPEG", "PNG"]

@@ -489,7 +489,8 @@ class Format(ABC):
         for words, value in (lost | dict.fromkeys(metadata.uncarried)).items() if self.carries is not None else ():
             what = f"{words} of {value:.10g}" if isinstance(value, int | float) else words
             remedy = "keep the input, choose another format, or give --metadata none"
-            note(f"lost {words}", f"the input's {what} cannot go into this {self.name.upper()}; {remedy}")
+            title = self.name.upper()
+            note(f"lost {words} in {title}", f"the input's {what} cannot go into this {title}; {remedy}")
         if self.carries is not None:
             note_outdated(metadata.outdated)
         could_have_scales = "pyramid" in self.encode_options and max(output.shape[Y:]) > SMALLEST_SIDE
