@@ -35,6 +35,15 @@ class _Commands(click.Group):
     def get_help_option(self, ctx: click.Context) -> click.Option:
         return HELP
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except click.NoSuchOption as error:
+            if not (name := next((word for word in args if word in self.list_commands(ctx)), None)):
+                raise
+            flag = error.option_name
+            raise click.UsageError(f"put {flag} after the command, as in: imgpipe {name} {flag} ...") from None
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*sorted(all_stages()), *_OTHER_COMMANDS]
 

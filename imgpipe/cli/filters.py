@@ -1,6 +1,7 @@
 """Defines the commands that filter: one for each stage, `run` and `convert`."""
 
 import os
+import re
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ from imgpipe.cli import options
 from imgpipe.cli.running import run_job
 from imgpipe.messages.errors import UsageError, naming
 from imgpipe.pipeline.chain import click_parameters, parse_chain, refuse_bare_number, step_from_click
+from imgpipe.stages import find_stage
 from imgpipe.toolkit import kinds
 from imgpipe.toolkit.declare import Stage
 
@@ -24,7 +26,7 @@ _ALPHA = (
 def stage_example(stage: Stage) -> str:
     """Gives the example in a stage's help, without the leading `imgpipe`."""
     output = "" if stage.prints else "-o out/"
-    return " ".join(filter(None, (stage.name, stage.example, "photo.png", output)))
+    return " ".join(filter(None, (stage.name, stage.example, stage.example_input, output)))
 
 
 def stage_command(stage: Stage) -> click.Command:
@@ -35,6 +37,22 @@ def stage_command(stage: Stage) -> click.Command:
     return options.Command(
         stage.name, stage.doc, stage_example(stage), callback, click_parameters(stage) + options.job_parameters()
     )
+
+
+class _RunCommand(options.Command):
+    """Parses the words of `run`, and knows a stage's option that stands outside the chain's quotes."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            stages = filter(None, (find_stage(word.lower()) for each in args for word in re.findall(r"\w+", each)))
+            if any(option.flag == error.option_name for stage in stages for option in stage.options.values()):
+                example = "imgpipe run 'blur --sigma 2 | sobel' photo.png -o out/"
+                raise UsageError(
+                    f"{error.option_name} is a stage's option; put the whole chain in quotes, as in: {example}"
+                ) from None
+            raise
 
 
 def run_command(summary: str) -> click.Command:
@@ -60,7 +78,7 @@ def run_command(summary: str) -> click.Command:
         "Options", [("--file", options.PATH, "Read the chain from this file, one stage a line."), _ALPHA]
     )
     params = [options.path_argument("inputs", "CHAIN [INPUT]...", -1), *own, *shared]
-    return options.Command("run", text, "run 'blur --sigma 1 | sobel --magnitude' photos/ -o edges/", callback, params)
+    return _RunCommand("run", text, "run 'blur --sigma 1 | sobel --magnitude' photos/ -o edges/", callback, params)
 
 
 def convert_command(summary: str) -> click.Command:

@@ -1,6 +1,7 @@
 """Reads or writes one array of NumPy's .npz."""
 
 import contextlib
+import io
 import os
 import struct
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from imgpipe.storage.checksums import checksum_of
 from imgpipe.storage.files import File, Sink, named_errors, temporary_file
 
 _PIECE_BYTES = 1 << 20
+# NumPy reads no longer header.
+_HEADER_BYTES = 1 << 14
 # The header before each member ends with the lengths of the two fields that follow it.
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
@@ -77,8 +80,9 @@ def _entry(member: str) -> str:
 
 
 def _header(archive: Any, name: str) -> tuple[Any, Any]:
+    """Gives a member's sizes and type. Its start is read first, so that a bad checksum is not blamed on its header."""
     with archive.open(name) as member:
-        sizes, _, dtype = npy.parsed_header(member)
+        sizes, _, dtype = npy.parsed_header(io.BytesIO(member.read(_HEADER_BYTES)))
     return sizes, dtype
 
 

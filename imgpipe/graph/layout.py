@@ -103,7 +103,8 @@ def array_layout(shape: Sequence[int], given: str | None) -> str:
     if given is None and len(plausible) == 1:
         return plausible[0]
     cause = f"layout {given} does not fit" if given else "cannot tell the channel axis of"
-    raise UsageError(f"{cause} an array of shape {shape}; give --layout {' or '.join(choices)} (layout= in Python)")
+    remedy = f"give --layout {' or '.join(choices)}, or for volumes {'tzyx'[-len(shape) :]} (layout= in Python)"
+    raise UsageError(f"{cause} an array of shape {shape}; {remedy}")
 
 
 def operand_layout(shape: Sequence[int], partner: str | None) -> str:

@@ -65,6 +65,7 @@ def _moves_beforehand(image: Image, given: Given) -> Table | None:
 
 @stage(
     "--max-shift 20 --lost keep",
+    example_input="stack.tif",
     keeps=_kept,
     table="shifts",
     alpha="premultiply",

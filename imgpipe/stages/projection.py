@@ -55,6 +55,7 @@ def _given(image: Image, given: Given) -> Content | None:
 
 @stage(
     "--op max",
+    example_input="stack.tif",
     averages=lambda given: given["op"] == "mean" or None,
     keeps=lambda given: _KEPT_BY_OP[given["op"]] | Keeps.DETAIL,
     gives=_given,

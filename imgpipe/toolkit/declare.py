@@ -85,7 +85,7 @@ class Option(NamedTuple):
 class Stage:
     """Holds a declared stage: the function that builds it, its options and these traits.
 
-    `example`: arguments for the help.
+    `example`, `example_input`: arguments for the help, and the name of a file that suits them.
     `keeps`: what it leaves true, perhaps depending on its options. Metadata that needs more is left out.
     `gives`: what its result holds, perhaps depending on its input and options. None is for a filter, whose result
     holds what its input did.
@@ -109,6 +109,7 @@ class Stage:
         build: Callable[..., Image],
         example: str,
         *,
+        example_input: str = "photo.png",
         keeps: Keeps | Callable[[Given], Keeps] = Keeps.NOTHING,
         gives: Content | Callable[[Image, Given], Content | None] | None = None,
         reads: Reads | Callable[[Image, Given], Reads] = Reads.WINDOW,
@@ -123,7 +124,7 @@ class Stage:
         takes_cells: bool = False,
         explains: Callable[[Image, Given], str] | None = None,
     ) -> None:
-        self.build, self.example = build, example
+        self.build, self.example, self.example_input = build, example, example_input
         self.name = build.__name__.rstrip("_")
         self.doc = inspect.cleandoc(build.__doc__ or "")
         self.alpha, self._copies_bits, self.averages = alpha, copies_bits, averages
