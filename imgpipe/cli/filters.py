@@ -15,6 +15,7 @@ from imgpipe.toolkit import kinds
 from imgpipe.toolkit.declare import Stage
 
 _CHAIN_BYTES = 1 << 24
+_QUOTING = "put the whole chain in quotes, as in: imgpipe run 'blur --sigma 2 | sobel' photo.png -o out/"
 # A stage's own --alpha has more choices, so this one goes by another name inside.
 _ALPHA = (
     "--alpha input_alpha",
@@ -48,10 +49,7 @@ class _RunCommand(options.Command):
         except click.NoSuchOption as error:
             stages = filter(None, (find_stage(word.lower()) for each in args for word in re.findall(r"\w+", each)))
             if any(option.flag == error.option_name for stage in stages for option in stage.options.values()):
-                example = "imgpipe run 'blur --sigma 2 | sobel' photo.png -o out/"
-                raise UsageError(
-                    f"{error.option_name} is a stage's option; put the whole chain in quotes, as in: {example}"
-                ) from None
+                raise UsageError(f"{error.option_name} is a stage's option; {_QUOTING}") from None
             raise
 
 
@@ -61,6 +59,8 @@ def run_command(summary: str) -> click.Command:
         if values["file"] is None:
             if not inputs:
                 raise UsageError("run needs a chain, as in: imgpipe run 'blur | sobel' photo.png -o out/")
+            if len(inputs) > 1 and re.fullmatch(r"[\d.x%]+", inputs[1]) and not os.path.lexists(inputs[1]):
+                raise UsageError(f"{inputs[1]} is no file; if it is for {inputs[0]}, {_QUOTING}")
             return run_job(parse_chain(inputs[0]), inputs[1:], values)
         with naming(values["file"]), open(values["file"], encoding="utf-8-sig", errors="replace") as file:
             text = file.read(_CHAIN_BYTES + 1)

@@ -145,7 +145,7 @@ def _mosaic_taps(pattern: str, method: str) -> Array:
     return np.array([[[taps(y, x, colour) for colour in "rgb"] for x in (0, 1)] for y in (0, 1)])
 
 
-@stage("--pattern rggb", keeps=_AS_NEW_COLOURS)
+@stage("--pattern rggb", example_input="mosaic.png", keeps=_AS_NEW_COLOURS)
 def demosaic(
     image: Image,
     *,
@@ -170,7 +170,7 @@ def demosaic(
     return padded.following(Mosaic.of(padded.node, taps // common, padded.precision)) / (16 // common)
 
 
-@stage("--pattern rggb", copies_bits=True, keeps=_AS_NEW_COLOURS | Keeps.VALUES)
+@stage("--pattern rggb", example_input="mosaic.png", copies_bits=True, keeps=_AS_NEW_COLOURS | Keeps.VALUES)
 def bayer(image: Image, *, pattern: Pattern) -> Image:
     """Split a Bayer mosaic into four channels of half the size. They are R, G beside R, G beside B, and B.
 

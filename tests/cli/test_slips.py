@@ -61,6 +61,7 @@ def test_what_only_looks_like_one_is_taken(command, words, name):
     [
         ("run blur --sigma 2 a.png -o t.png", "whole chain in quotes"),
         ("run 'invert | blur' --sigma 2 a.png -o t.png", "whole chain in quotes"),
+        ("run resize 50% a.png -o t.png", "whole chain in quotes"),
         ("run blur a.png --resum -o t.png", "Did you mean"),
         ("-q blur a.png -o t.png", "put -q after the command, as in: imgpipe blur -q"),
         ("--device cpu convert a.png -o t.png", "imgpipe convert --device"),
