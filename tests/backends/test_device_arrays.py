@@ -116,7 +116,7 @@ def test_more_than_2_to_the_32_pixels(cupy, shape):
     cupy.get_default_memory_pool().free_all_blocks()
 
 
-@pytest.mark.parametrize("chain", ["distance", "label", "label | grow --by 3", "align --lost keep"])
+@pytest.mark.parametrize("chain", ["distance", "label | grow --by 3", "align --lost keep"])
 def test_a_stack_goes_a_few_frames_at_a_time_on_a_full_gpu(cupy, monkeypatch, recwarn, chain):
     masks = np.stack([np.roll(oracle.pixels((40, 50), "uint8") // 200, step, 1) for step in range(12)])
     expected = imgpipe.Pipeline(chain)(cupy.asarray(masks), layout="nhw").get()

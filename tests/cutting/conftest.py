@@ -27,7 +27,7 @@ def cutter(device, monkeypatch, shrink_strips, shrink_tiles):
             """If it `keeps`, values stay on their device between phases, as they do when there is room."""
             shrink_strips(size, keeps)
             shrink_tiles()
-            for name, value in {"_FEW_PIXELS": 512, "_MOST_PLACED": 1024}.items():
+            for name, value in {"_FEW_PIXELS": 512, "_MOST_PLACED": 1024, "_BOX_UNIT": 4}.items():
                 monkeypatch.setattr(f"imgpipe.run.gathering.{name}", value)
             for name, value in {"FLAT_SIDE": 16, "SOLID_SIDE": 8}.items():
                 monkeypatch.setattr(f"imgpipe.graph.warps.{name}", value)
