@@ -24,15 +24,15 @@ def _fastest(row: dict[str, Any]) -> tuple[str, float]:
 
 def peers() -> str:
     found, rows = _results("kernels"), []
-    for name, row in found["peers"].items():
-        peer, time = _fastest(row)
+    for name, row in (found["peers"] | found["others"]).items():
+        peer, time = _fastest(row) if row["peers"] else ("", 0)
         floor = 1e3 * max(row["bytes"] / found["copy_rate"], row["multiply_adds"] / found["multiply_add_rate"])
         rows.append(
             [
                 name,
                 f"{row['ms']:.3f}",
-                f"{peer} {time:.3g}",
-                f"{time / row['ms']:.2f}x",
+                peer and f"{peer} {time:.3g}",
+                peer and f"{time / row['ms']:.2f}x",
                 f"{floor:.2f}",
                 f"{floor / row['ms']:.0%}",
             ]
@@ -69,7 +69,7 @@ _SWEEP_HEAD = ("Work", "ms", "Moving its bytes, ms", "Fastest peer, ms", "Speed-
 
 def wide_work() -> str:
     found = _results("sweep")
-    rows = found["named"] | _results("kernels")["others"]
+    rows = found["named"]
     return f"{found['machine']}.\n\n" + markdown(
         _SWEEP_HEAD, [_sweep_row(*each, found["copy_rate"]) for each in rows.items()]
     )
