@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import errno
 import functools
+import mmap
 import os
 import re
 import signal
@@ -209,6 +210,11 @@ class _Seeking:
     def write(self, buffer: memoryview, offset: int) -> int:
         with self._at(offset) as stream:
             return int(stream.write(buffer))
+
+    def mapped(self, offset: int, length: int) -> mmap.mmap:
+        """Maps some bytes for reading. On Windows, Python moves the file's position to do so."""
+        with self._at(0) if _IS_WINDOWS else contextlib.nullcontext():
+            return mmap.mmap(self._stream.fileno(), length, access=mmap.ACCESS_READ, offset=offset)
 
 
 class _Positional(_Seeking):

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import io
+import mmap
 import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -89,6 +90,10 @@ class File(Sink):
             while len(data):
                 count = self._places.write(data.data, offset)
                 data, offset = data[count:], offset + count
+
+    def mapped(self, offset: int, length: int) -> mmap.mmap:
+        """Maps some bytes for reading, from a multiple of `mmap.ALLOCATIONGRANULARITY` on."""
+        return self._places.mapped(offset, length)
 
     def copy_to(self, sink: Sink) -> None:
         buffer, length = np.empty(_COPIED_BYTES, np.uint8), self.length

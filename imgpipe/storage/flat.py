@@ -116,7 +116,7 @@ class FlatFile(Reader, Writer):
             first = geometry.start(piece)
             end = geometry.start(tuple(slice(each.stop - 1, None) for each in piece)) + values.itemsize
             page = first - first % mmap.ALLOCATIONGRANULARITY
-            with mmap.mmap(self.file.stream.fileno(), end - page, access=mmap.ACCESS_READ, offset=page) as mapped:
+            with self.file.mapped(page, end - page) as mapped:
                 values[replaced(whole(box_shape(box)), slowest, span)] = np.ndarray(
                     box_shape(piece), geometry.dtype, mapped, first - page, geometry.strides
                 )

@@ -31,8 +31,7 @@ class _SlabInFile:
 
     def __getitem__(self, box: Box) -> Array:
         """Gives a view of a box. Its pages count as this process's memory until it is dropped."""
-        mapped = mmap.mmap(self._file.stream.fileno(), self._bytes, access=mmap.ACCESS_READ, offset=self._offset)
-        return np.frombuffer(mapped, self._dtype).reshape(self._shape)[box]
+        return np.frombuffer(self._file.mapped(self._offset, self._bytes), self._dtype).reshape(self._shape)[box]
 
 
 class Spill:

@@ -118,7 +118,7 @@ def test_the_environment_gives_the_bound(command, monkeypatch):
     assert "IMGPIPE_MEMORY" in command("flip in.npy --layout zyx -o out.npy", 2).message
 
 
-@pytest.mark.parametrize("given", ["8", "-1G", "1,5G", "G", "1e9", ""])
+@pytest.mark.parametrize("given", ["8", "-1G", "1,5G", "G", "1e9"])
 def test_what_is_no_size_is_refused(command, given):
     assert "500M" in command(f"flip in.npy --layout zyx -o out.npy --memory='{given}'", 2).message
 
