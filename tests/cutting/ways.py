@@ -34,8 +34,9 @@ class Trial:
     def assert_same(self, found, uncut, error=0):
         """`error` is a share of the peak."""
         if self.fixture("device") == "gpu":  # beside its array functions the CPU does light work, and rounds its way
-            has_alpha = self.job.input.ending == "png"  # dividing by a small alpha magnifies that
-            error = max(error, 1e-3 if has_alpha else 1e-5)
+            # Under nearly no alpha, one ulp of a computed map moves a colour by about 1e-4 of the peak.
+            is_magnified = self.job.input.ending == "png" and "--map" in self.job.chain
+            error = max(error, 2e-4 if is_magnified else 1e-5)
         if uncut.dtype.names:
             found, uncut = np.array(found.tolist(), float), np.array(uncut.tolist(), float)
         assert found.shape == uncut.shape, self.job
