@@ -44,7 +44,7 @@ _PINNED_IN_A_TURN = 1 << 16
 _MOST_MORE_READ = 1.15
 # Strips that decode or encode chunks get a thread each, within the memory divided by this.
 _SHARES_FOR_CODECS = 4
-# Each strip's total is added to the carry by one thread at a time, which costs little beside this many frames.
+# Joining a strip's total to the others costs little beside summing up this many frames.
 _FRAMES_A_CARRY = 16
 # On a GPU one group of frames is read, one is computed, and one is written. Each should be about this large.
 GROUPS_AT_ONCE, _GROUP_BYTES = 3, 1 << 32
@@ -335,8 +335,8 @@ class _Compiler:
         strips, scanned = strips_for(root, budget, self._access, target, into_memory=place in (Place.GPU, Place.MEMORY))
         if device == GPU and limits.threads > 1 and not scanned:
             strips = self._smaller_if_quicker(strips, root, budget, target, place)
-        if carries and isinstance(schedule, WithCarry) and schedule.axis == FRAME and not schedule.running:
-            strips = strips if scanned or schedule.in_order else self._deeper_if_quicker(strips, root, budget, target)
+        if carries and not scanned and schedule == WithCarry(FRAME, running=False, in_order=False):
+            strips = self._deeper_if_quicker(strips, root, budget, target)
         scans = tuple((source, strips.levels(source)) for source in scanned)
         self._access |= dict.fromkeys(scanned, Access(Place.FILE, is_random_access=False))
         at_once = min(at_once, max(at_once * budget.strip // strips.size, 1))

@@ -40,7 +40,7 @@ class Carried(Writer):
         return strip if is_ordered else _applied(self._node, schedule, strip)
 
     def write(self, box: Box, values: Array) -> None:
-        """Waits for a strip's turn, goes on from the carry of the one before, and writes what is finished."""
+        """Joins a strip to those before it, in turn unless the total is exact, and writes what is finished."""
         node, axis = self._node, self._schedule.axis
         lines, length = tuple(side.start for side in replaced(box, axis, (0, 1))), box[axis].stop - box[axis].start
         if node.exact and not self._schedule.running and not self._schedule.in_order:
